@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from rosbags.highlevel import AnyReader
+
+from samples import SIZES, random_steps, write_sample
+from vitac_wm.episodes import Episode, labels, open_dataset
+from vitac_wm.errors import VitacError
+from vitac_wm.rig import standard_rig
+
+
+@pytest.mark.parametrize("rate_hz, delay_s", [(15, 0.0), (15, 0.04), (30, 0.2), (29.97, 0.1)])
+def test_steps_come_back_as_written(tmp_path, rate_hz, delay_s):
+    steps = random_steps(20)
+    rig = standard_rig("sample", rate_hz, SIZES, step_delay_s=delay_s)
+    episode = Episode(write_sample(tmp_path, steps, rig=rig))
+    read = list(episode.steps())
+    assert episode.summary.steps == len(read) == 20
+    assert read[0].applied is None
+    for before, after in zip(steps, read, strict=True):
+        for role in SIZES:
+            assert np.array_equal(before.observation.images[role], after.observation.images[role])
+        states = before.observation.state, after.observation.state
+        assert np.allclose(states[0].base_T_tool, states[1].base_T_tool, atol=1e-12)
+        assert np.array_equal(states[0].wrench, states[1].wrench)
+    for before, after in zip(steps[1:], read[1:], strict=True):
+        assert np.allclose(before.applied.base_T_tool, after.applied.base_T_tool, atol=1e-12)
+        assert before.applied.gripper_m == pytest.approx(after.applied.gripper_m)
+
+
+def test_a_gap_is_masked_and_reported(tmp_path):
+    steps = random_steps(20)
+    del steps[7].observation.images["main"]
+    episode = Episode(write_sample(tmp_path, steps))
+    missing = [s.observation.step for s in episode.steps() if "main" not in s.observation.images]
+    assert missing == [7]
+    assert episode.summary.gaps == {"main": 1}
+    assert episode.summary.topics["/vitac/main/image_raw"].lost == 1
+
+
+def test_an_episode_is_a_bag_that_rosbags_reads(tmp_path):
+    with AnyReader([write_sample(tmp_path)]) as bag:
+        messages = [(c.topic, bag.deserialize(raw, c.msgtype)) for c, _, raw in bag.messages()]
+    assert [m.width for topic, m in messages if topic == "/vitac/main/image_raw"] == [32] * 20
+
+
+def test_data_sets_leave_out_trash_copies_and_dreams(tmp_path):
+    kept = write_sample(tmp_path, task="../a b")
+    assert kept.parent == tmp_path
+    (tmp_path / "zz-copy.mcap").write_bytes(kept.read_bytes())
+    labels.discard(write_sample(tmp_path))
+    write_sample(tmp_path / "dreams", source="imagined")
+    assert [episode.path for episode in open_dataset(tmp_path)] == [kept]
+    assert len(open_dataset(tmp_path, imagined=True)) == 2
+    with pytest.raises(VitacError, match="only imagined"):
+        open_dataset(tmp_path / "dreams")
+
+
+def test_a_later_label_replaces_the_outcome_and_leaves_the_file(tmp_path):
+    path = write_sample(tmp_path, outcome="success")
+    content = path.read_bytes()
+    for outcome in ("failure", None):
+        labels.set_outcome(path, outcome)
+        assert Episode(path).outcome == outcome
+    assert path.read_bytes() == content

@@ -1,0 +1,1 @@
+"""The `vitac` command. Each command parses arguments and calls one public function."""

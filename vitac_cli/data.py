@@ -1,0 +1,5 @@
+"""Commands that check episodes and move them in and out."""
+
+import typer
+
+app = typer.Typer()

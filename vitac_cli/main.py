@@ -1,0 +1,41 @@
+"""Entry point: runs a command, and turns a user's mistake into one line and an exit code."""
+
+import signal
+import sys
+
+import typer
+
+from vitac_cli import data, learning, robot
+from vitac_wm.errors import VitacError
+
+EXTRA_OF_MODULE = {
+    "rclpy": "ros",
+    "mujoco": "twin",
+    **dict.fromkeys(("torch", "diffusers", "accelerate", "safetensors"), "model"),
+    **dict.fromkeys(("pyarrow", "h5py"), "formats"),
+}
+
+app = typer.Typer(
+    help="Record contact-rich robot data, train a visuo-tactile world model, and compare them.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for group in (robot, data, learning):
+    app.add_typer(group.app)
+
+
+def main() -> None:
+    # So that `kill` cleans up just as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except VitacError as error:
+        sys.exit(f"vitac: {error}")
+    except ModuleNotFoundError as error:
+        if not (extra := EXTRA_OF_MODULE.get(error.name or "")):
+            raise
+        sys.exit(f'vitac: this needs {error.name}; in the clone, run pip install ".[{extra}]"')
+    except OSError as error:
+        sys.exit(f"vitac: {error}")

@@ -1,0 +1,5 @@
+"""Commands that run a rig or the twin."""
+
+import typer
+
+app = typer.Typer()

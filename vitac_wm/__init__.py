@@ -1,0 +1,1 @@
+"""Episodes, the visuo-tactile world model, and its training and evaluation. Needs no ROS."""

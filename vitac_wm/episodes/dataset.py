@@ -1,0 +1,36 @@
+"""A data set is a folder of episodes, at any depth."""
+
+from pathlib import Path
+
+from vitac_wm.episodes.reader import Episode
+from vitac_wm.errors import VitacError
+
+HOW_TO_MAKE_EPISODES = "`vitac record`, `vitac simulate` and `vitac import` make them"
+
+
+def episode_paths(*places: str | Path) -> list[Path]:
+    """Each finished episode once, leaving out the trash and all else that is hidden."""
+    found: dict[Path, Path] = {}
+    for place in map(Path, places):
+        if not place.exists():
+            raise VitacError(f"no file or folder at {place}; give an episode or a folder of them")
+        for path in [place] if place.is_file() else sorted(place.rglob("*.mcap")):
+            hidden = any(part.startswith(".") for part in path.relative_to(place).parts)
+            if path.is_file() and not hidden:
+                found.setdefault(path.resolve(), path)
+    return list(found.values())
+
+
+def open_dataset(*places: str | Path, imagined: bool = False) -> list[Episode]:
+    """The episodes in these files and folders. Imagined ones come only when asked for."""
+    where = ", ".join(map(str, places))
+    episodes: dict[str, Episode] = {}
+    for episode in map(Episode, episode_paths(*places)):
+        # A copy of an episode must not count twice, or fall on both sides of a split.
+        episodes.setdefault(episode.header.id, episode)
+    if not episodes:
+        raise VitacError(f"no episodes (.mcap) in {where}; {HOW_TO_MAKE_EPISODES}")
+    kept = [e for e in episodes.values() if imagined or e.header.source != "imagined"]
+    if not kept:
+        raise VitacError(f"{where} holds only imagined episodes; give recorded or simulated ones")
+    return kept

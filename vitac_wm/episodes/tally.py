@@ -1,0 +1,76 @@
+"""Counts an episode's steps, gaps and losses as it is written, for its summary."""
+
+from array import array
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vitac_wm.episodes import codec
+from vitac_wm.episodes.align import RecordingAligner, Selection
+from vitac_wm.episodes.codec import Message
+from vitac_wm.episodes.header import Summary, TopicSummary
+from vitac_wm.rig import Rig
+from vitac_wm.rig.schema import SECOND_NS
+
+
+@dataclass
+class _Seen:
+    received_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    stamps_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    sequence: int = 0
+    lost: int = 0
+
+
+class Tally:
+    def __init__(self, rig: Rig) -> None:
+        self._recording = RecordingAligner(rig)
+        self._measured = [c for c in self._recording.aligner.channels if not c.is_command]
+        self._sharing = Counter(channel.topic for channel in self._measured)
+        self._seen: dict[str, _Seen] = defaultdict(_Seen)
+        self._steps = 0
+        self._present: Counter[str] = Counter()
+
+    def add(self, message: Message) -> None:
+        self._count(self._recording.add(message))
+        seen = self._seen[message.topic]
+        seen.received_ns.append(message.received_ns)
+        if message.topic in self._sharing:
+            seen.stamps_ns.append(codec.stamp_ns(message.data) or message.received_ns)
+        if seen.sequence:
+            seen.lost += max(0, message.sequence - seen.sequence - 1)
+        seen.sequence = message.sequence
+
+    def _count(self, selections: list[Selection]) -> None:
+        for selection in selections:
+            self._steps += 1
+            self._present.update(selection.samples.keys())
+
+    def summary(self) -> Summary:
+        self._count(self._recording.finish())
+        gaps = {
+            channel.name: self._steps - self._present[channel.name]
+            for channel in self._measured
+            if self._present[channel.name] < self._steps and channel.topic in self._seen
+        }
+        topics = {topic: self._describe(topic, seen) for topic, seen in self._seen.items()}
+        return Summary(steps=self._steps, gaps=gaps, topics=topics)
+
+    def _describe(self, topic: str, seen: _Seen) -> TopicSummary:
+        described = TopicSummary(messages=len(seen.received_ns), lost=seen.lost)
+        received_ns, stamps_ns = np.asarray(seen.received_ns), np.asarray(seen.stamps_ns)
+        if stamps_ns.size:
+            described.skew_s = float((received_ns - stamps_ns).mean() / SECOND_NS)
+        intervals_s = np.diff(np.sort(stamps_ns if stamps_ns.size else received_ns)) / SECOND_NS
+        if intervals_s.sum() > 0:
+            described.rate_hz = float(1 / intervals_s.mean())
+            described.longest_gap_s = float(intervals_s.max())
+            usual_s = np.median(intervals_s)
+            if not seen.sequence and self._sharing[topic] == 1 and usual_s > 0:
+                # Counted over the whole span, since a late message followed by an early one
+                # is jitter and no loss.
+                on_time_s = intervals_s[np.abs(intervals_s - usual_s) < usual_s / 2]
+                period_s = on_time_s.mean() if on_time_s.size else usual_s
+                described.lost = max(0, round(intervals_s.sum() / period_s) - intervals_s.size)
+                described.lost_is_estimate = True
+        return described
