@@ -1,9 +1,10 @@
 """Writes an episode: a locked `.open` file while it grows, renamed when it is whole."""
 
 import fcntl
+import mimetypes
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -169,6 +170,7 @@ def write_episode(
     steps: Iterable[Step],
     outcome: Outcome | None = None,
     name: str | None = None,
+    attachments: Mapping[str, bytes] | None = None,
 ) -> Path:
     """Writes steps that are already aligned, one period apart. Reading gives them back."""
     rig = header.rig
@@ -177,6 +179,8 @@ def write_episode(
     # A command comes just after the step before it closed, which may be after later captures.
     waiting: list[Message] = []
     with EpisodeWriter(folder, header, name) as writer:
+        for file_name, data in (attachments or {}).items():
+            writer.attach(file_name, mimetypes.guess_type(file_name)[0] or "", data)
         index = -1
         for index, step in enumerate(steps):
             if strangers := step.observation.images.keys() - rig.streams.keys():
