@@ -118,7 +118,7 @@ def encode_image(rgb: np.ndarray, time_ns: int, frame: str) -> bytes:
     if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3:
         raise VitacError(f"an image must be uint8 (height, width, 3), not {rgb.dtype} {rgb.shape}")
     height, width = rgb.shape[:2]
-    _check_size(frame, width, height)
+    check_image_size(frame, width, height)
     pixels = rgb.ravel()
     return serialise(IMAGE, header(time_ns, frame), height, width, "rgb8", 0, 3 * width, pixels)
 
@@ -141,7 +141,7 @@ def decode_image(message: Message) -> np.ndarray:
         return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
     if image.encoding not in _ENCODINGS:
         raise unknown(f"image encoding on {message.topic}:", image.encoding, _ENCODINGS)
-    _check_size(message.topic, image.width, image.height)
+    check_image_size(message.topic, image.width, image.height)
     depth, item_bytes, conversion = _ENCODINGS[image.encoding]
     row_bytes = image.width * depth * item_bytes
     if image.step < row_bytes or image.data.size != image.height * image.step:
@@ -153,7 +153,7 @@ def decode_image(message: Message) -> np.ndarray:
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
 
 
-def _check_size(name: str, width: int, height: int) -> None:
+def check_image_size(name: str, width: int, height: int) -> None:
     if not 0 < min(width, height) <= max(width, height) <= MAX_IMAGE_SIDE:
         raise VitacError(f"{name}: a {width}×{height} image; sides are 1 to {MAX_IMAGE_SIDE}")
 
