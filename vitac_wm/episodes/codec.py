@@ -1,19 +1,21 @@
 """Standard ROS 2 messages as CDR bytes, to and from arrays. Needs no ROS."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_typestore
 from rosbags.typesys.store import Typestore
 
-from vitac_wm.errors import VitacError, unknown
+from vitac_wm.episodes.pixels import BadMessage, check_image_size, compressed_to_rgb, raw_to_rgb
+from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.images import Size
-from vitac_wm.rig.schema import MAX_IMAGE_SIDE, SECOND_NS, Intrinsics
+from vitac_wm.rig.schema import SECOND_NS, Intrinsics
 
 IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
@@ -24,6 +26,8 @@ WRENCH = "geometry_msgs/msg/WrenchStamped"
 TRANSFORMS = "tf2_msgs/msg/TFMessage"
 TEXT = "std_msgs/msg/String"
 
+STAMP_END = 12  # bytes: the CDR prefix, then a header's stamp
+
 #: The types that each kind of channel takes. The first is the one that ViTac publishes.
 TYPES = {
     "image": (IMAGE, COMPRESSED_IMAGE),
@@ -31,30 +35,6 @@ TYPES = {
     "gripper": (JOINT_STATE,),
     "pose": (POSE,),
     "wrench": (WRENCH,),
-}
-
-# Encoding: channels, bytes in each, conversion to RGB. ROS names a Bayer pattern by its first
-# two rows, as OpenCV's four-letter constants do.
-_ENCODINGS: dict[str, tuple[int, int, int | None]] = {
-    "rgb8": (3, 1, None),
-    "rgb16": (3, 2, None),
-    "bgr8": (3, 1, cv2.COLOR_BGR2RGB),
-    "bgr16": (3, 2, cv2.COLOR_BGR2RGB),
-    "8UC3": (3, 1, cv2.COLOR_BGR2RGB),
-    "rgba8": (4, 1, cv2.COLOR_RGBA2RGB),
-    "bgra8": (4, 1, cv2.COLOR_BGRA2RGB),
-    "8UC4": (4, 1, cv2.COLOR_BGRA2RGB),
-    "mono8": (1, 1, cv2.COLOR_GRAY2RGB),
-    "8UC1": (1, 1, cv2.COLOR_GRAY2RGB),
-    "mono16": (1, 2, cv2.COLOR_GRAY2RGB),
-    "uyvy": (2, 1, cv2.COLOR_YUV2RGB_UYVY),
-    "yuv422": (2, 1, cv2.COLOR_YUV2RGB_UYVY),
-    "yuyv": (2, 1, cv2.COLOR_YUV2RGB_YUY2),
-    "yuv422_yuy2": (2, 1, cv2.COLOR_YUV2RGB_YUY2),
-    "bayer_rggb8": (1, 1, cv2.COLOR_BayerRGGB2RGB),
-    "bayer_bggr8": (1, 1, cv2.COLOR_BayerBGGR2RGB),
-    "bayer_gbrg8": (1, 1, cv2.COLOR_BayerGBRG2RGB),
-    "bayer_grbg8": (1, 1, cv2.COLOR_BayerGRBG2RGB),
 }
 
 
@@ -80,6 +60,19 @@ def stamp_ns(data: bytes) -> int:
     return seconds * SECOND_NS + nanoseconds
 
 
+def has_joints(data: bytes, names: tuple[str, ...]) -> bool:
+    """Whether a joint state names them all. Searching its bytes saves decoding at 1 kHz."""
+    return _joint_search(names, data[1] & 1)(data)
+
+
+@cache
+def _joint_search(names: tuple[str, ...], little_endian: int) -> Callable[[bytes], bool]:
+    # With its length before it, `joint1` is not found in `left_joint1`.
+    length = struct.Struct("<I" if little_endian else ">I")
+    texts = [length.pack(len(name) + 1) + name + b"\0" for name in map(str.encode, names)]
+    return lambda data: -1 not in map(data.find, texts)
+
+
 def build(type_name: str, *fields: Any) -> Any:
     return typestore().types[type_name](*fields)
 
@@ -89,7 +82,10 @@ def serialise(type_name: str, *fields: Any) -> bytes:
 
 
 def deserialise(message: Message) -> Any:
-    return typestore().deserialize_cdr(message.data, message.type)
+    try:
+        return typestore().deserialize_cdr(message.data, message.type)
+    except (SerdeError, AssertionError, IndexError, ValueError, struct.error):
+        raise BadMessage(f"{message.topic}: a message is no valid {message.type}") from None
 
 
 def header(time_ns: int, frame: str) -> Any:
@@ -135,27 +131,8 @@ def decode_image(message: Message) -> np.ndarray:
     """RGB uint8 from a raw or a compressed image. It may be a read-only view of the message."""
     image = deserialise(message)
     if message.type == COMPRESSED_IMAGE:
-        flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-        if not image.data.size or (bgr := cv2.imdecode(image.data, flags)) is None:
-            raise VitacError(f"{message.topic}: an image in {image.format!r} is no JPEG or PNG")
-        return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
-    if image.encoding not in _ENCODINGS:
-        raise unknown(f"image encoding on {message.topic}:", image.encoding, _ENCODINGS)
-    check_image_size(message.topic, image.width, image.height)
-    depth, item_bytes, conversion = _ENCODINGS[image.encoding]
-    row_bytes = image.width * depth * item_bytes
-    if image.step < row_bytes or image.data.size != image.height * image.step:
-        shape = f"{image.width}×{image.height} {image.encoding}"
-        raise VitacError(f"{message.topic}: {image.data.size} bytes are not a {shape} image")
-    high_byte = 0 if image.is_bigendian else item_bytes - 1
-    rows = image.data.reshape(image.height, image.step)[:, high_byte:row_bytes:item_bytes]
-    pixels = rows.reshape(image.height, image.width, depth)
-    return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
-
-
-def check_image_size(name: str, width: int, height: int) -> None:
-    if not 0 < min(width, height) <= max(width, height) <= MAX_IMAGE_SIDE:
-        raise VitacError(f"{name}: a {width}×{height} image; sides are 1 to {MAX_IMAGE_SIDE}")
+        return compressed_to_rgb(image.data, image.format, message.topic)
+    return raw_to_rgb(image, message.topic)
 
 
 def encode_camera_info(intrinsics: Intrinsics, size: Size, time_ns: int, frame: str) -> bytes:

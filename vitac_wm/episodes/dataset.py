@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from vitac_wm.episodes.reader import Episode
+from vitac_wm.episodes.salvage import salvage_folder
 from vitac_wm.errors import VitacError
 
 HOW_TO_MAKE_EPISODES = "`vitac record`, `vitac simulate` and `vitac import` make them"
@@ -22,12 +23,19 @@ def episode_paths(*places: str | Path) -> list[Path]:
 
 
 def open_dataset(*places: str | Path, imagined: bool = False) -> list[Episode]:
-    """The episodes in these files and folders. Imagined ones come only when asked for."""
+    """The episodes in these files and folders, with any that a crash left, which are salvaged.
+
+    Imagined ones come only when asked for.
+    """
+    for place in places:
+        salvage_folder(place)
     where = ", ".join(map(str, places))
     episodes: dict[str, Episode] = {}
     for episode in map(Episode, episode_paths(*places)):
         # A copy of an episode must not count twice, or fall on both sides of a split.
-        episodes.setdefault(episode.header.id, episode)
+        other = episodes.setdefault(episode.header.id, episode)
+        if episode.summary.complete and not other.summary.complete:
+            episodes[episode.header.id] = episode
     if not episodes:
         raise VitacError(f"no episodes (.mcap) in {where}; {HOW_TO_MAKE_EPISODES}")
     kept = [e for e in episodes.values() if imagined or e.header.source != "imagined"]

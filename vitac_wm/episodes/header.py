@@ -1,14 +1,20 @@
 """What an episode says about itself: a header at its start, and a summary at its end."""
 
+import json
+import zlib
+from collections.abc import Mapping
 from datetime import datetime, timezone
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 from uuid import uuid4
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
+from vitac_wm.errors import VitacError
 from vitac_wm.rig import Rig
 
 EPISODE_VERSION = 1
+MAX_EPISODE_S = 3600
 HEADER_RECORD = "vitac.header"
 SUMMARY_RECORD = "vitac.summary"
 
@@ -16,12 +22,46 @@ Outcome = Literal["success", "failure"]
 Source = Literal["demonstration", "rollout", "simulation", "import", "imagined"]
 
 
+S = TypeVar("S", bound="Sealed")
+_SEAL = ',"crc32":'
+
+
+class UnsoundRecord(VitacError):
+    """A header or summary that is not as it was written."""
+
+
+class Sealed(BaseModel):
+    """MCAP has no checksum for metadata, so this JSON ends in one of all that comes before."""
+
+    def model_dump_json(self, **options: Any) -> str:  # type: ignore[override]
+        text = super().model_dump_json(**options).removesuffix("}")
+        return f'{text}{_SEAL}"{zlib.crc32(text.encode()):08x}"}}'
+
+    @classmethod
+    def from_record(cls: type[S], record: Mapping[str, str], path: Path) -> S:
+        try:
+            values = dict(json.loads(record["json"]))
+        except (KeyError, TypeError, ValueError):
+            raise UnsoundRecord from None
+        crc = f"{zlib.crc32(record['json'].rpartition(_SEAL)[0].encode()):08x}"
+        if values.get("crc32", crc) != crc:
+            raise UnsoundRecord
+        if isinstance(version := values.get("version"), int) and version > EPISODE_VERSION:
+            raise VitacError(f"{path} is from a newer ViTac; upgrade to read it")
+        try:
+            return cls.model_validate(values)
+        except ValidationError as invalid:
+            fault = invalid.errors()[0]
+            reason = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+            raise VitacError(f"{path} may be from another version of ViTac ({reason})") from None
+
+
 class PolicyInfo(BaseModel):
     name: str
     executed_steps: int | None = None  # of each chunk; None is all of it
 
 
-class Header(BaseModel):
+class Header(Sealed):
     version: int = EPISODE_VERSION
     id: str = Field(default_factory=lambda: uuid4().hex)
     created: datetime = Field(default_factory=lambda: datetime.now(timezone.utc))
@@ -45,7 +85,7 @@ class TopicSummary(BaseModel):
     lost_is_estimate: bool = False
 
 
-class Summary(BaseModel):
+class Summary(Sealed):
     outcome: Outcome | None = None
     complete: bool = True
     steps: int

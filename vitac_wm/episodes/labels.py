@@ -29,7 +29,7 @@ def read_labels(episode: Path) -> Labels:
     if not path.exists():
         return Labels()
     try:
-        return Labels.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        return Labels.model_validate_json(path.read_text("utf-8-sig", "replace"))
     except ValidationError as invalid:
         fault = invalid.errors()[0]
         place = "".join(f"{part}: " for part in fault["loc"])
@@ -46,15 +46,19 @@ def set_outcome(episode: Path, outcome: Outcome | None) -> None:
     sync_folder(episode.parent)
 
 
-def discard(episode: Path) -> Path:
-    """Moves an episode and its labels to the folder's trash, which data sets leave out."""
-    trash = episode.parent / TRASH
+def move_to_trash(path: Path) -> Path:
+    trash = path.parent / TRASH
     trash.mkdir(exist_ok=True)
-    target, copies = trash / episode.name, 1
+    target, copies = trash / path.name, 1
     while target.exists():
         copies += 1
-        target = trash / f"{episode.stem}-{copies}.mcap"
-    episode.rename(target)
+        target = trash / f"{path.stem}-{copies}{path.suffix}"
+    return path.rename(target)
+
+
+def discard(episode: Path) -> Path:
+    """Moves an episode and its labels to the folder's trash, which data sets leave out."""
+    target = move_to_trash(episode)
     if labels_path(episode).exists():
         labels_path(episode).rename(labels_path(target))
     return target

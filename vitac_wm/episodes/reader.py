@@ -1,58 +1,94 @@
 """Opens an episode. Only its header and summary are read until messages are asked for."""
 
-import json
-import struct
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from mcap.exceptions import McapError
-from mcap.reader import SeekingReader
+from mcap.opcode import Opcode
 
-from vitac_wm.episodes.align import RecordingAligner, Selection
+from vitac_wm.episodes.align import LOSS_TOPIC, RecordingAligner, Selection, loss_marker
 from vitac_wm.episodes.codec import Message
+from vitac_wm.episodes.contents import Contents, attachment_of, metadata_of, open_contents
 from vitac_wm.episodes.header import (
-    EPISODE_VERSION,
     HEADER_RECORD,
     SUMMARY_RECORD,
     Header,
     Outcome,
     Summary,
+    UnsoundRecord,
 )
 from vitac_wm.episodes.labels import read_labels
+from vitac_wm.episodes.records import MAGIC
 from vitac_wm.episodes.steps import Step, StepCodec
-from vitac_wm.errors import VitacError
+from vitac_wm.episodes.tally import Tally
+from vitac_wm.errors import VitacError, unknown
 from vitac_wm.geometry.actions import Action
+from vitac_wm.progress import say
 from vitac_wm.rig import channels
 
 ActionSource = Literal["applied", "requested", "measured"]
 
 
+class UnreadableEpisode(VitacError):
+    """A file without a sound header."""
+
+
+class NotAnEpisode(UnreadableEpisode):
+    """An MCAP file that ViTac did not write."""
+
+
+def read_description(contents: Contents, path: Path) -> tuple[Header, Summary | None]:
+    """The summary is None where it is missing or damaged."""
+    header = summary = None
+    for name, values in map(metadata_of, contents.indexed(Opcode.METADATA)):
+        with suppress(UnsoundRecord):
+            if name == HEADER_RECORD:
+                header = header or Header.from_record(values, path)
+            elif name == SUMMARY_RECORD:
+                summary = Summary.from_record(values, path)
+    if header:
+        return header, summary
+    start = contents.file.read(0, 4096)
+    if summary or HEADER_RECORD.encode() in start or b'"rig":{"version"' in start:
+        raise UnreadableEpisode(
+            f"{path} is damaged in its header, which says what its messages mean"
+        )
+    if start.startswith(MAGIC):
+        raise NotAnEpisode(f"{path} is a bag but no episode; run `vitac import` on it")
+    raise UnreadableEpisode(f"{path} is damaged or no MCAP file")
+
+
 class Episode:
+    """Damage costs only its own span: reading says so, and yields the steps there as gaps."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         if not self.path.is_file():
             raise VitacError(f"no episode file at {self.path}")
-        with self._reading() as reader:
-            records = {record.name: record.metadata for record in reader.iter_metadata()}
-            if HEADER_RECORD not in records:
-                raise VitacError(f"{self.path} is a bag but no episode; run `vitac import` on it")
-            header = json.loads(records[HEADER_RECORD]["json"])
-            if header["version"] > EPISODE_VERSION:
-                raise VitacError(f"{self.path} is from a newer ViTac; upgrade to read it")
-            self.header = Header.model_validate(header)
-            self.summary = Summary.model_validate_json(records[SUMMARY_RECORD]["json"])
-        self.rig = self.header.rig
+        self.damage: list[str] = []  # what reading has come upon so far
+        with open_contents(self.path) as contents:
+            self.header, summary = read_description(contents, self.path)
+            self.rig = self.header.rig
+            self.summary = summary or self._recount(contents)
 
-    @contextmanager
-    def _reading(self) -> Iterator[SeekingReader]:
-        with self.path.open("rb") as file:
-            try:
-                yield SeekingReader(file, validate_crcs=True)
-            except (McapError, ValueError, KeyError, OSError, struct.error) as error:
-                raise VitacError(f"{self.path} is damaged or no MCAP file ({error})") from None
+    def _recount(self, contents: Contents) -> Summary:
+        tally = Tally(self.rig)
+        for message in contents.messages():
+            tally.add(message)
+        summary = tally.summary()
+        summary.topics.pop(LOSS_TOPIC, None)
+        summary.complete = False
+        summary.problems.append("its summary is missing or damaged, and with it the outcome")
+        return summary
+
+    def _report(self, contents: Contents) -> None:
+        for damage in map(str, contents.damage):
+            if damage not in self.damage:
+                self.damage.append(damage)
+                say(f"{self.path}: {damage}")
+        contents.damage.clear()
 
     @property
     def outcome(self) -> Outcome | None:
@@ -85,25 +121,78 @@ class Episode:
         return step.observation.state.hold() if step.observation.state else None
 
     def attachments(self) -> dict[str, bytes]:
-        with self._reading() as reader:
-            return {attachment.name: attachment.data for attachment in reader.iter_attachments()}
+        with open_contents(self.path) as contents:
+            found = map(attachment_of, contents.indexed(Opcode.ATTACHMENT))
+            attachments = {attachment.name: attachment.data for attachment in found}
+            self._report(contents)
+        return attachments
 
     def messages(self, topics: Iterable[str] | None = None) -> Iterator[Message]:
         """In the order in which they were written."""
-        with self._reading() as reader:
-            for schema, channel, record in reader.iter_messages(topics, log_time_order=False):
-                assert schema
-                times = record.log_time, record.publish_time
-                yield Message(channel.topic, schema.name, record.data, *times, record.sequence)
+        wanted = None if topics is None else set(topics)
+        return (message for message in self._messages(wanted) if message.topic != LOSS_TOPIC)
 
-    def selections(self) -> Iterator[Selection]:
-        recording = RecordingAligner(self.rig)
-        for message in self.messages(recording.aligner.topics):
-            yield from recording.add(message)
+    def _messages(
+        self, topics: set[str] | None, stamps_only: Iterable[str] = ()
+    ) -> Generator[Message, None, None]:
+        with open_contents(self.path) as contents:
+            for message in contents.messages(topics, set(stamps_only)):
+                if contents.damage:
+                    self._report(contents)
+                yield message
+            self._report(contents)
+
+    def selections(self, roles: Iterable[str] | None = None) -> Iterator[Selection]:
+        """With `roles`, of the other streams only the timing is read."""
+        streams = self.rig.streams
+        wanted = set(streams if roles is None else roles)
+        if strangers := wanted - streams.keys():
+            raise unknown("stream", min(strangers), streams)
+        unwanted = streams.keys() - wanted
+        topics = {role: self.rig.resolve(stream.topic) for role, stream in streams.items()}
+        stamps_only = {topics[role] for role in unwanted} - {topics[role] for role in wanted}
+        for selection in self._with_lost_ends(stamps_only):
+            for role in unwanted:
+                selection.samples.pop(role, None)
+            yield selection
+
+    def _with_lost_ends(self, stamps_only: set[str]) -> Iterator[Selection]:
+        """Damage at either end leaves gaps too, so that every step keeps its index."""
+        with closing(self._messages(None, stamps_only)) as messages:
+            first = next(messages, None)
+        lost_first = 0
+        if first and first.topic == LOSS_TOPIC:
+            lost_first = self.summary.steps - sum(1 for _ in self._aligned(stamps_only))
+        count = step = 0
+        for selection in self._aligned(stamps_only):
+            step = self.rig.first_step_from(selection.time_ns)
+            if not count and lost_first > 0:
+                yield from self._gap(range(step - lost_first, step))
+                count = lost_first
+            count += 1
+            yield selection
+        if self.damage:
+            yield from self._gap(range(step + 1, step + 1 + self.summary.steps - count))
+
+    def _gap(self, steps: range) -> Iterator[Selection]:
+        return (Selection(self.rig.step_time_ns(step), {}) for step in steps)
+
+    def _aligned(self, stamps_only: set[str]) -> Iterator[Selection]:
+        topics = {channel.topic for channel in channels(self.rig)}
+        silent = topics - self.summary.topics.keys() if self.summary.complete else ()
+        recording, message = RecordingAligner(self.rig, silent), None
+        for message in self._messages(topics | {LOSS_TOPIC}, stamps_only):
+            if closed := recording.add(message):
+                yield from closed
+        if message and not self.summary.complete:
+            yield from recording.add(loss_marker(message.received_ns))
         yield from recording.finish()
 
-    def steps(self) -> Iterator[Step]:
-        """One step for each period, decoded as it is reached, so memory stays flat."""
+    def steps(self, roles: Iterable[str] | None = None) -> Iterator[Step]:
+        """One step for each period, decoded as it is reached, so memory stays flat.
+
+        With `roles`, only those streams' images are decoded; `roles=()` gives state and actions.
+        """
         step_codec = StepCodec(self.rig)
-        for index, selection in enumerate(self.selections()):
+        for index, selection in enumerate(self.selections(roles)):
             yield step_codec.decode(selection, index, self.header.instruction)

@@ -10,6 +10,7 @@ from vitac_wm.episodes.align import Sample, Selection
 from vitac_wm.episodes.codec import Message
 from vitac_wm.geometry import kinematics, poses
 from vitac_wm.geometry.actions import Action, RobotState
+from vitac_wm.progress import say
 from vitac_wm.rig import Channel, Rig, channels
 
 
@@ -41,15 +42,22 @@ class StepCodec:
         self._channels = {channel.name: channel for channel in channels(rig)}
         self._flange_T_tool = rig.arm.flange_T_tool.matrix
         self._first_width_m: float | None = None
+        self._warned: set[str] = set()
 
     def decode(self, selection: Selection, step: int = 0, instruction: str = "") -> Step:
-        decoded = {
-            name: self._blend(self._channels[name], samples, selection.time_ns)
-            for name, samples in selection.samples.items()
-        }
-        images = {role: decoded.pop(role) for role in self.rig.streams if role in decoded}
-        values = {name: value for name, value in decoded.items() if np.isfinite(value).all()}
-        pose = self._tool_pose(values, "")
+        images, values = {}, {}
+        for name, samples in selection.samples.items():
+            channel = self._channels[name]
+            try:
+                value = self._blend(channel, samples, selection.time_ns)
+            except codec.BadMessage as fault:
+                self._warn_once(name, f"{fault}; steps with such a message are gaps")
+                continue
+            if channel.kind == "image":
+                images[name] = value
+            elif np.isfinite(value).all():
+                values[name] = value
+        pose = self._tool_pose(values.get("pose"), values.get("joints"))
         width_m = values.get("gripper") if "gripper" in self._channels else 0.0
         state = None
         if pose is not None and width_m is not None:
@@ -57,9 +65,13 @@ class StepCodec:
         if self._first_width_m is None:
             self._first_width_m = width_m
         observation = Observation(images, state, selection.time_ns, step, instruction)
-        return Step(
-            observation, self._action(values, "requested_"), self._action(values, "applied_")
-        )
+        requested = self._action(selection, values, "requested")
+        return Step(observation, requested, self._action(selection, values, "applied"))
+
+    def _warn_once(self, name: str, text: str) -> None:
+        if name not in self._warned:
+            self._warned.add(name)
+            say(text)
 
     def decode_value(self, channel: Channel, message: Message) -> Any:
         match channel.kind:
@@ -83,23 +95,32 @@ class StepCodec:
             return poses.interpolate(values[0], values[1], share)
         return values[0] + share * (values[1] - values[0])
 
-    def _tool_pose(self, values: dict[str, Any], stage: str) -> np.ndarray | None:
-        if (pose := values.get(f"{stage}pose")) is not None:
-            return pose
-        if (joints := values.get(f"{stage}joints")) is not None:
+    def _tool_pose(self, pose: np.ndarray | None, joints: np.ndarray | None) -> np.ndarray | None:
+        if pose is None and joints is not None:
             return kinematics.forward(joints) @ self._flange_T_tool
-        return None
+        return pose
 
-    def _action(self, values: dict[str, Any], stage: str) -> Action | None:
-        pose = self._tool_pose(values, stage)
-        # A gripper that has had no command yet is meant to stay as it began.
-        unbidden = self._first_width_m if f"{stage}gripper" in self._channels else None
-        width_m = values.get(f"{stage}gripper", values.get("requested_gripper", unbidden))
-        if width_m is None:
-            width_m = values.get("gripper", self._first_width_m)
-        if pose is None or width_m is None:
-            return None
-        return Action(pose, width_m, values.get(f"{stage}joints"))
+    def _action(self, selection: Selection, values: dict[str, Any], stage: str) -> Action | None:
+        names = f"{stage}_pose", f"{stage}_joints"
+        issued_ns = {n: selection.samples[n][0].time_ns for n in names if n in selection.samples}
+        # A pose and a joint target belong together only if they were issued together.
+        stale_ns = max(issued_ns.values(), default=0) - self.rig.step_time_ns(1) // 2
+        pose, joints = (values.get(n) if issued_ns.get(n, -1) > stale_ns else None for n in names)
+        pose, width_m = self._tool_pose(pose, joints), self._width_m(selection, values, stage)
+        return None if pose is None or width_m is None else Action(pose, width_m, joints)
+
+    def _width_m(self, selection: Selection, values: dict[str, Any], stage: str) -> float | None:
+        names = [n for n in (f"{stage}_gripper", "requested_gripper") if n in self._channels]
+        for name in names:
+            if name in selection.samples or name in selection.lost_commands:
+                return values.get(name)
+        # A gripper that has had no command yet is meant to stay as it began. Where the rig has
+        # no gripper commands at all, its measured motion stands in.
+        return (
+            self._first_width_m
+            if names or "gripper" not in self._channels
+            else values.get("gripper")
+        )
 
     def encode_observation(self, observation: Observation, time_ns: int) -> list[Message]:
         values: dict[str, Any] = dict(observation.images)

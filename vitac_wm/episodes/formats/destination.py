@@ -1,16 +1,15 @@
 """What every import shares: it resumes, and never duplicates or overwrites an episode."""
 
-import fcntl
 import hashlib
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from vitac_wm.episodes.header import Header, Outcome
 from vitac_wm.episodes.labels import TRASH
 from vitac_wm.episodes.reader import Episode
+from vitac_wm.episodes.salvage import locked_folder
 from vitac_wm.episodes.steps import Step
 from vitac_wm.episodes.writer import OPEN_SUFFIX, episode_path, write_episode
 from vitac_wm.errors import VitacError
@@ -61,7 +60,10 @@ def import_each(out: str | Path, items: Sequence[T], plan: Callable[[T], Planned
     """
     out = Path(out)
     faults, paths, written = [], [], 0
-    with _alone_in(out):
+    if out.exists() and not out.is_dir():
+        raise VitacError(f"{out} is a file; give a folder to import into")
+    out.mkdir(parents=True, exist_ok=True)
+    with locked_folder(out):
         present = _present(out)
         for item in track(items, "importing", len(items)):
             try:
@@ -80,23 +82,6 @@ def import_each(out: str | Path, items: Sequence[T], plan: Callable[[T], Planned
     already = f"; {len(paths) - written} imported before" if written < len(paths) else ""
     say(f"imported {written} episode{'s' * (written != 1)} into {out}{already}")
     return [path for path in dict.fromkeys(paths) if path.parent.name != TRASH]
-
-
-@contextmanager
-def _alone_in(out: Path) -> Iterator[None]:
-    if out.exists() and not out.is_dir():
-        raise VitacError(f"{out} is a file; give a folder to import into")
-    out.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(out, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            say(f"waiting for another import into {out}")
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _present(out: Path) -> dict[str, Path]:
