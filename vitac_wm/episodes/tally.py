@@ -21,6 +21,11 @@ class _Seen:
     sequence: int = 0
     lost: int = 0
 
+    def follow(self, sequence: int) -> None:
+        if self.sequence:
+            self.lost += max(0, sequence - self.sequence - 1)
+        self.sequence = sequence
+
 
 class Tally:
     def __init__(self, rig: Rig) -> None:
@@ -37,9 +42,13 @@ class Tally:
         seen.received_ns.append(message.received_ns)
         if message.topic in self._sharing:
             seen.stamps_ns.append(codec.stamp_ns(message.data) or message.received_ns)
-        if seen.sequence:
-            seen.lost += max(0, message.sequence - seen.sequence - 1)
-        seen.sequence = message.sequence
+        seen.follow(message.sequence)
+
+    def add_lost(self, message: Message) -> None:
+        """A message that came but could not be kept. Its data is not needed."""
+        seen = self._seen[message.topic]
+        seen.follow(message.sequence)
+        seen.lost += 1
 
     def _count(self, selections: list[Selection]) -> None:
         for selection in selections:
@@ -71,6 +80,7 @@ class Tally:
                 # is jitter and no loss.
                 on_time_s = intervals_s[np.abs(intervals_s - usual_s) < usual_s / 2]
                 period_s = on_time_s.mean() if on_time_s.size else usual_s
-                described.lost = max(0, round(intervals_s.sum() / period_s) - intervals_s.size)
+                missing = round(intervals_s.sum() / period_s) - intervals_s.size
+                described.lost = max(seen.lost, missing)
                 described.lost_is_estimate = True
         return described

@@ -5,6 +5,7 @@ import mimetypes
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -40,8 +41,7 @@ class EpisodeWriter:
 
     def __init__(self, folder: str | Path, header: Header, name: str | None = None) -> None:
         self.header = header
-        name = name or f"{header.task}-{header.created:%Y%m%d-%H%M%S}-{header.id[:8]}"
-        self.path = episode_path(folder, name)
+        self.path = episode_path(folder, name or usual_name(header))
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.open_path = self.path.with_name(f"{self.path.name}.{header.id[:8]}{OPEN_SUFFIX}")
         self._file = self.open_path.open("xb")
@@ -79,10 +79,8 @@ class EpisodeWriter:
     def write(self, message: Message) -> None:
         if self._first_ns is None:
             self._first_ns = message.received_ns
-            if message.topic != STATIC_TRANSFORMS and (frames := static_frames(self.header.rig)):
-                self.declare(STATIC_TRANSFORMS, codec.TRANSFORMS, TopicInfo(latched=True))
-                data = codec.encode_transforms(frames, self._first_ns)
-                self.write(Message(STATIC_TRANSFORMS, codec.TRANSFORMS, data, self._first_ns))
+            if message.topic != STATIC_TRANSFORMS:
+                self.write_static_frames(message.received_ns)
         if message.received_ns - self._first_ns > MAX_EPISODE_S * SECOND_NS:
             raise VitacError(f"an episode may last at most {MAX_EPISODE_S} s; cut it into several")
         if message.topic not in self._channel_ids:
@@ -96,13 +94,36 @@ class EpisodeWriter:
             message.sequence % 2**32,
         )
 
+    def write_static_frames(self, time_ns: int) -> None:
+        """The rig's camera frames. `write` does this, unless transforms are its first message."""
+        if frames := static_frames(self.header.rig):
+            self.declare(STATIC_TRANSFORMS, codec.TRANSFORMS, TopicInfo(latched=True))
+            data = codec.encode_transforms(frames, time_ns)
+            self.write(Message(STATIC_TRANSFORMS, codec.TRANSFORMS, data, time_ns))
+
+    def count_lost(self, message: Message) -> None:
+        self._tally.add_lost(message)
+
     def attach(self, name: str, media_type: str, data: bytes) -> None:
         self._mcap.add_attachment(0, 0, name, media_type, data)
 
+    def flush(self) -> None:
+        """All that was written now outlives the process."""
+        self._mcap.flush()
+
+    def sync_flushed(self) -> None:
+        """All that was flushed now outlives a power cut. Another thread may go on writing."""
+        os.fsync(self._file.fileno())
+
     def sync(self) -> None:
         """Puts all that was written on the disk."""
-        self._mcap.flush()
-        os.fsync(self._file.fileno())
+        self.flush()
+        self.sync_flushed()
+
+    def abandon(self) -> None:
+        """Leaves the open file for salvage, as after a write that failed."""
+        with suppress(OSError):
+            self._file.close()
 
     def finish(
         self, outcome: Outcome | None, complete: bool = True, problems: Sequence[str] = ()
@@ -121,6 +142,10 @@ class EpisodeWriter:
         self._file.close()
         sync_folder(self.path.parent)
         return self.path
+
+
+def usual_name(header: Header) -> str:
+    return f"{header.task}-{header.created:%Y%m%d-%H%M%S}-{header.id[:8]}"
 
 
 def episode_path(folder: str | Path, name: str) -> Path:

@@ -102,6 +102,11 @@ class Stream(Topic, Device):
     parent_T_camera: Transform | None = None
     store: Reduction = Reduction()
 
+    @property
+    def stored_size(self) -> Size | None:
+        """`size` and `intrinsics` describe what the camera publishes; this is what is recorded."""
+        return self.store.size or (self.store.crop[2:] if self.store.crop else self.size)
+
 
 class Controller(Section):
     mode: Literal["cartesian_impedance", "joint_impedance", "position"]

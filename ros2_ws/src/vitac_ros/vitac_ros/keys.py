@@ -1,0 +1,55 @@
+"""Single key presses from a terminal, a foot pedal that types, or a pipe."""
+
+import os
+import re
+import select
+import sys
+import termios
+import time
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+# Longer than a keyboard waits before it repeats a held key.
+HELD_S = 0.7
+# Arrow and function keys end in letters, and the left arrow's is D.
+ESCAPE_SEQUENCE = re.compile(r"\x1b(\[+[0-?]*[ -/]*[@-~]?|O?.?)", re.DOTALL)
+
+
+class Keys:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._last_key, self._last_s = "", 0.0
+
+    def pressed(self) -> str | None:
+        """Each new press, a held key counting once. None when the input has ended."""
+        if not select.select([self._descriptor], [], [], 0)[0]:
+            return ""
+        try:
+            typed = os.read(self._descriptor, 4096)
+        except OSError:  # the terminal hung up
+            return None
+        if not typed:
+            return None
+        presses, now_s = "", time.monotonic()
+        for key in ESCAPE_SEQUENCE.sub("", typed.decode(errors="ignore")).lower():
+            if key != self._last_key or now_s - self._last_s > HELD_S:
+                presses += key
+            self._last_key, self._last_s = key, now_s
+        return presses
+
+
+@contextmanager
+def keyboard() -> Iterator[Keys]:
+    """Standard input, without echo or waiting for Enter."""
+    descriptor = sys.stdin.fileno()
+    if not os.isatty(descriptor):
+        yield Keys(descriptor)
+        return
+    before = termios.tcgetattr(descriptor)
+    try:
+        tty.setcbreak(descriptor)
+        yield Keys(descriptor)
+    finally:
+        with suppress(termios.error):
+            termios.tcsetattr(descriptor, termios.TCSAFLUSH, before)

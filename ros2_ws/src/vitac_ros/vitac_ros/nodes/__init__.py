@@ -1,0 +1,1 @@
+"""One module for each process. `vitac_ros.node.run` is how each begins."""

@@ -1,0 +1,118 @@
+"""The recorder node: a session, fed by an intake and driven by Trigger services."""
+
+import json
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import rclpy.task
+from pydantic import BaseModel, ConfigDict
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.node import Node
+from std_srvs.srv import Trigger
+
+from vitac_ros.intake import Intake
+from vitac_ros.node import run, spin_once, stop_flag
+from vitac_ros.status import StatusBoard
+from vitac_ros.triggers import serve
+from vitac_wm.episodes import codec
+from vitac_wm.episodes.header import PolicyInfo, Source
+from vitac_wm.episodes.salvage import salvage_folder
+from vitac_wm.episodes.session import Session, prepare_folder, recorded_topics
+from vitac_wm.errors import VitacError
+from vitac_wm.progress import say
+from vitac_wm.rig import Rig
+
+INITIAL_STATE = "initial_state"
+TICK_S = 0.02
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    out: str
+    task: str
+    instruction: str = ""  # by default the task's own
+    source: Source = "demonstration"
+    policy: PolicyInfo | None = None
+    attended: bool = False  # someone reads the warnings between episodes too
+
+
+class Recorder:
+    def __init__(self, node: Node, rig: Rig, settings: Settings) -> None:
+        self._node, self._state_topic = node, rig.resolve(INITIAL_STATE)
+        self._intake = Intake(node, rig, [*recorded_topics(rig), self._state_topic])
+        self.session = session = Session(
+            rig,
+            settings.out,
+            self._intake,
+            task=settings.task,
+            instruction=settings.instruction or rig.task(settings.task).instruction,
+            source=settings.source,
+            policy=settings.policy,
+        )
+        self._board = StatusBoard(node, rig, session, settings.attended)
+        self._replies: list[tuple[Future[Path], Any]] = []
+        serve(node, "recorder/start", lambda: session.start(self._initial_state))
+        self._serve_when_saved("recorder/stop", session.stop)
+        self._serve_when_saved("recorder/success", lambda: session.label("success"))
+        self._serve_when_saved("recorder/failure", lambda: session.label("failure"))
+        self._serve_when_saved("recorder/discard", session.discard)
+
+    def _initial_state(self) -> dict[str, Any] | None:
+        states = [m for m in self._intake.latched() if m.topic == self._state_topic]
+        if not states:
+            if self._intake.publishers[self._state_topic] and self._is_state_on_its_way():
+                raise VitacError(f"cannot start: nothing has come on {self._state_topic} yet")
+            return None
+        try:
+            return dict(json.loads(codec.deserialise(states[-1]).data))
+        except (AttributeError, KeyError, TypeError, ValueError):
+            wanted = "a std_msgs/String that holds a JSON object"
+            raise VitacError(f"cannot start: {self._state_topic} must be {wanted}") from None
+
+    def _is_state_on_its_way(self) -> bool:
+        return time.monotonic() - self._intake.subscribed_s.get(self._state_topic, 0.0) < 1.0
+
+    def _serve_when_saved(self, name: str, act: Callable[[], "Future[Path]"]) -> None:
+        """The reply waits for the disk, but messages and the next `start` do not."""
+
+        async def reply(_: Any, response: Any) -> Any:
+            try:
+                saving, saved = act(), rclpy.task.Future(executor=self._node.executor)
+                self._replies.append((saving, saved))
+                await saved
+                response.message, response.success = str(saving.result()), True
+            except (VitacError, OSError) as error:
+                response.message = str(error)
+            return response
+
+        self._node.create_service(Trigger, name, reply, callback_group=ReentrantCallbackGroup())
+
+    def tick(self) -> None:
+        self.session.tick()
+        self._board.update()
+        while self._replies and self._replies[0][0].done():
+            self._replies.pop(0)[1].set_result(None)
+        spin_once(self._node, TICK_S)
+
+
+def main(node: Node, rig: Rig, fields: dict[str, Any]) -> None:
+    settings = Settings(**fields)
+    salvage_folder(prepare_folder(settings.out))
+    stopping = stop_flag()
+    recorder = Recorder(node, rig, settings)
+    try:
+        while not stopping.is_set():
+            recorder.tick()
+        recorder.session.tick()
+    finally:
+        if path := recorder.session.close():
+            say(f"saved {path}, unlabelled")
+    raise SystemExit
+
+
+if __name__ == "__main__":
+    run("recorder", main)
