@@ -18,7 +18,7 @@ from vitac_wm.episodes.contact import (
 from vitac_wm.episodes.contact.storage import INDEX
 from vitac_wm.episodes.steps import StepCodec
 from vitac_wm.errors import VitacError
-from vitac_wm.geometry.actions import RobotState
+from vitac_wm.geometry.actions import Action, RobotState
 from vitac_wm.geometry.images import fit_image
 from vitac_wm.rig import standard_rig
 
@@ -154,6 +154,13 @@ def test_with_no_untouched_frame_contact_is_said_to_be_unknown(tmp_path, capsys)
         "tactile_left": None
     }
     assert "contact is unknown for tactile_left" in capsys.readouterr().err
+
+
+def test_a_wide_object_that_is_squeezed_throughout_is_no_reference(tmp_path):
+    squeeze = Action(np.eye(4), 0.0)
+    seen = observations(*phases((20, 0.08, PRESSED)))
+    episode = Episode(write_episode(tmp_path, HEADER, [Step(o, squeeze, squeeze) for o in seen]))
+    assert episode_references(episode) == {"tactile_left": None}
 
 
 def test_references_from_a_newer_version_are_refused(tmp_path):

@@ -4,6 +4,7 @@ import math
 import mimetypes
 from collections import deque
 from collections.abc import Iterable
+from itertools import chain, pairwise
 
 import cv2
 import numpy as np
@@ -13,11 +14,13 @@ from vitac_wm.episodes.contact.storage import reference_attachments, stored_refe
 from vitac_wm.episodes.reader import Episode
 from vitac_wm.episodes.steps import Observation
 from vitac_wm.episodes.writer import EpisodeWriter
+from vitac_wm.geometry.actions import Action
 from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 
 OPEN_SHARE = 0.8  # of the gripper's greatest width
 SAME_WIDTH_M = 0.001
+SQUEEZE_M = 0.003
 FRAMES_PER_LOOK = 5
 REST_S = 1.0  # after a refresh, which bounds the cost of a live tracker
 LOOKS_REMEMBERED = 8
@@ -135,8 +138,11 @@ class ReferenceTracker:
     def __init__(self, rig: Rig) -> None:
         self._gels = {role: _Gel(rig) for role, s in rig.streams.items() if s.kind == "tactile"}
 
-    def add(self, observation: Observation) -> None:
+    def add(self, observation: Observation, command: Action | None = None) -> None:
+        """With the command in force, a squeeze on a wide object is never taken for open."""
         width_m = observation.state.gripper_m if observation.state else math.nan
+        if command and command.gripper_m < width_m - SQUEEZE_M:
+            width_m = math.nan
         for role, gel in self._gels.items():
             if role in observation.images:
                 gel.add(observation.images[role], width_m)
@@ -177,8 +183,10 @@ def episode_references(episode: Episode, quiet: bool = False) -> dict[str, Refer
     found = stored_references(episode) if roles else {}
     if set(roles) - found.keys():
         tracker = ReferenceTracker(episode.rig)
-        for step in episode.steps():
-            tracker.add(step.observation)
+        for step, following in pairwise(chain(episode.steps(roles), [None])):
+            assert step
+            # The first step has no command before it, so the one after it stands in.
+            tracker.add(step.observation, episode.action(step) or episode.action(following or step))
         tracker.finish()
         found = tracker.references | found
     if not quiet and (unknown := [role for role in roles if role not in found]):
