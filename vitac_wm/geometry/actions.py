@@ -33,6 +33,11 @@ class RobotState:
         """The action that keeps the arm where it is."""
         return Action(self.base_T_tool, self.gripper_m)
 
+    def sent_to(self, applied: Action) -> "RobotState":
+        """This state with the last applied targets in place of the measured ones."""
+        joints = self.joints if applied.joints is None else applied.joints
+        return RobotState(applied.base_T_tool, applied.gripper_m, joints, self.wrench)
+
 
 def relative_actions(base_T_tool: np.ndarray, gripper: np.ndarray) -> np.ndarray:
     """(..., T, 4, 4) poses and (..., T) gripper values to (..., T - 1, 7) actions.

@@ -23,10 +23,27 @@ commands:
   applied: {pose: applied/pose, joints: applied/joints, gripper: applied/gripper}
 
 streams:
-  main: {driver: twin, topic: main/image_raw, size: [96, 64], rate_hz: 15}
-  wrist: {driver: twin, topic: wrist/image_raw, size: [96, 64], rate_hz: 15, parent: tool}
+  main:
+    driver: twin
+    topic: main/image_raw
+    size: [96, 64]
+    rate_hz: 15
+    intrinsics: {fx: 112, fy: 112, cx: 47.5, cy: 31.5}
+    parent: base
+    parent_T_camera: {translation: [0.8, -0.13, 0.2], quaternion: [0.69297, 0.45495, -0.30695, -0.46754]}
+  wrist:
+    driver: twin
+    topic: wrist/image_raw
+    size: [96, 64]
+    rate_hz: 15
+    intrinsics: {fx: 72, fy: 72, cx: 47.5, cy: 31.5}
+    parent: tool
+    parent_T_camera: {translation: [0.085, 0.0, -0.045], quaternion: [-0.27845, 0.27845, 0.64997, -0.64997]}
   tactile_left: {driver: twin, topic: tactile_left/image_raw, size: [48, 64], rate_hz: 15}
   tactile_right: {driver: twin, topic: tactile_right/image_raw, size: [48, 64], rate_hz: 15}
 
 tasks:
   cuboid: {instruction: insert the cuboid into the socket, time_limit_s: 10}
+  u-block: {instruction: insert the U-block into its two holes, time_limit_s: 10}
+  charger: {instruction: plug the charger into the outlet, time_limit_s: 10}
+  cucumber: {instruction: peel a strip of skin off the cucumber, time_limit_s: 10}

@@ -1,0 +1,56 @@
+"""Commands that run the twin without ROS."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from vitac_cli.options import AsJson, OutFolder
+
+app = typer.Typer()
+
+
+@app.command()
+def simulate(
+    task: Annotated[str, Option(help="cuboid, u-block, charger or cucumber.")],
+    out: OutFolder,
+    episodes: Annotated[int | None, Option(help="How many seeds to run.")] = None,
+    seed: Annotated[int, Option(help="The first seed.")] = 0,
+    failures: Annotated[float, Option(help="The share in which the expert errs.")] = 0.0,
+    counterfactuals: Annotated[
+        float, Option(help="The share to replay with the objects moved.")
+    ] = 0.0,
+    policy: Annotated[str, Option(help="`scripted`, or module:object.")] = "scripted",
+    rig: Annotated[str, Option(help="A rig file whose drivers are `twin`.")] = "twin",
+    starts: Annotated[Path | None, Option(help="Start as these twin episodes did.")] = None,
+    shard: Annotated[tuple[int, int], Option(help="This host's index, and the hosts.")] = (0, 1),
+    workers: Annotated[int | None, Option(min=1, help="By default, one for each core.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write twin episodes, without ROS."""
+    from vitac_bringup.twin.simulate import simulate
+
+    made = simulate(
+        task,
+        episodes,
+        out,
+        seed=seed,
+        rig=rig,
+        policy=policy,
+        failures=failures,
+        counterfactuals=counterfactuals,
+        starts=starts,
+        shard=shard,
+        workers=workers,
+    )
+    if as_json:
+        print(json.dumps(vars(made), default=str))
+        return
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in made.outcomes.items())
+    print(f"{len(made.paths)} episodes in {out}: {outcomes or 'none'}")
+    for reason, count in made.dropped.items():
+        print(f"{count} dropped: {reason}")
+    if made.dropped and not made.paths:
+        raise typer.Exit(1)
