@@ -83,6 +83,15 @@ def test_noise_is_no_contact_at_any_size(noise, size, seed):
     assert contact_mask(fit_image(frames[5], size), reference).mean() < 0.002
 
 
+@pytest.mark.parametrize("rows", range(30, 65, 2))
+def test_a_broad_flat_contact_is_not_taken_for_drift(rows):
+    pressed = gel().astype(float)
+    pressed[:rows] += 12
+    pressed[:3] += 30
+    reference = Reference.measure(gel(rng=np.random.default_rng(1)), [pressed])
+    assert contact_mask(pressed, reference)[: rows - 1].all()
+
+
 def test_batches_and_floats_give_the_same_masks():
     reference = Reference.measure(gel())
     frames = np.array([[gel(depth, (x, 30)) for depth in (0, 30, 60)] for x in (15, 30)])

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from samples import SIZES, random_steps, write_sample
 from touch_samples import gelsight_mini, taxim
-from vitac_wm.episodes import Episode, EpisodeWriter, Observation, PolicyInfo, Step
-from vitac_wm.episodes.contact import Reference, contact_mask
+from vitac_wm.episodes import Episode, EpisodeWriter, Observation, PolicyInfo, Step, open_dataset
+from vitac_wm.episodes.contact import Reference, contact_mask, episode_references
 from vitac_wm.episodes.formats.lerobot import pieces, writing
 from vitac_wm.episodes.formats.lerobot.exporting import export_lerobot
 from vitac_wm.episodes.formats.video_reading import video_frames
@@ -127,6 +127,17 @@ def test_exported_touch_keeps_its_contact(tmp_path, real_data, sensor):
     before = contact_mask(presses, reference)
     after = contact_mask(video(tmp_path / "out", "tactile_left"), reference)
     assert ((before & after).sum(axis=(1, 2)) / (before | after).sum(axis=(1, 2))).min() >= 0.95
+
+
+def test_exported_twin_touch_keeps_its_contact(tmp_path, vitac):
+    vitac("simulate", "--task", "cuboid", "--episodes", 1, "--seed", 3, "--out", tmp_path / "in")
+    (episode,) = open_dataset(tmp_path / "in")
+    export_lerobot(episode.path, tmp_path / "out", include=["all"])
+    for role, reference in episode_references(episode).items():
+        frames = np.array([step.observation.images[role] for step in episode.steps()])
+        before = contact_mask(frames, reference)
+        after = contact_mask(video(tmp_path / "out", role), reference)
+        assert before.any() and (before & after).sum() / (before | after).sum() >= 0.95
 
 
 def test_stats_cover_all_frames_of_all_episodes(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from vitac_wm.geometry.images import Box, Size, fit_image, fit_intrinsics, size_
 MIN_THRESHOLD = 8.0
 # Gaussian noise in three channels passes five times its lower quartile in one pixel of a million.
 PEAK_PER_QUARTILE = 5.0
+MAX_MEDIAN_PER_QUARTILE = 2.0  # 1.4 for such noise
 MARGIN = 1.5
 MIN_SMOOTHING_PX = 3
 SMOOTHINGS_PER_SIDE = 64
@@ -49,8 +50,8 @@ class Reference:
     ) -> "Reference":
         """With the threshold raised above the noise and drift that these frames show."""
         levels = [_quiet_level(self.distance(frame)) for frame in untouched]
-        peaks = [(d.max(), background_peak(d)) for d in map(self.distance, pressed)]
-        if drifts := [background for peak, background in peaks if peak > MARGIN * background]:
+        distances = filter(_is_mostly_free, map(self.distance, pressed))
+        if drifts := list(map(background_peak, distances)):
             levels.append(float(np.median(drifts)))
         return replace(self, threshold=max([self.threshold, *levels]))
 
@@ -86,6 +87,13 @@ def contact_mask(image: np.ndarray, reference: Reference) -> np.ndarray:
 def background_peak(distance: np.ndarray) -> float:
     """The most that noise and drift can explain, judged by the quietest quarter of the gel."""
     return PEAK_PER_QUARTILE * float(np.quantile(distance[::2, ::2], 0.25))
+
+
+def _is_mostly_free(distance: np.ndarray) -> bool:
+    """A press stands out, and over half the gel is alike. A broad one is no measure of drift."""
+    quartile, median = np.quantile(distance[::2, ::2], (0.25, 0.5))
+    stands_out = distance.max() > MARGIN * PEAK_PER_QUARTILE * quartile
+    return bool(stands_out and median < MAX_MEDIAN_PER_QUARTILE * quartile)
 
 
 def _quiet_level(distance: np.ndarray) -> float:
