@@ -86,13 +86,38 @@ def _report(index: int, code: int) -> None:
 
 
 def free_abandoned_shared_memory() -> None:
-    """Fast DDS holds a lock beside each segment and port in use, and a killed process frees it."""
-    for lock in SHARED_MEMORY.iterdir():
-        if match := re.fullmatch(r"(fast(?:dds|rtps)_\w+)_[es]l", lock.name):
-            with suppress(OSError), lock.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                for name in (match[1], f"sem.{match[1]}_mutex", lock.name):
+    """Fast DDS's owner of a segment or port holds a lock beside it, and its peers map it."""
+    names = {path.name for path in SHARED_MEMORY.iterdir()}
+    found = (re.fullmatch(r"(fast(?:dds|rtps)_[0-9a-z]+)(_[es]l)?", name) for name in names)
+    stems = {match[1] for match in found if match}
+    unowned = [s for s in stems if not (_is_locked(f"{s}_el") or _is_locked(f"{s}_sl"))]
+    mapped = _mapped_files() if unowned else set()
+    for stem in unowned:
+        with suppress(OSError):
+            path = SHARED_MEMORY / stem
+            if not path.exists() or (path.stat().st_dev, path.stat().st_ino) not in mapped:
+                for name in (stem, f"sem.{stem}_mutex", f"{stem}_el", f"{stem}_sl"):
                     (SHARED_MEMORY / name).unlink(missing_ok=True)
+
+
+def _is_locked(name: str) -> bool:
+    try:
+        with (SHARED_MEMORY / name).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return False
+
+
+def _mapped_files() -> set[tuple[int, int]]:
+    """Device and inode of the shared memory that this user's processes have mapped."""
+    mapped = set()
+    for process in Path("/proc").iterdir():
+        with suppress(OSError):
+            maps = process / "maps"
+            found = re.findall(rb"(\w+):(\w+) (\d+) +/dev/shm/fast", maps.read_bytes())
+            mapped |= {(os.makedev(int(a, 16), int(b, 16)), int(inode)) for a, b, inode in found}
+    return mapped
 
 
 if __name__ == "__main__":

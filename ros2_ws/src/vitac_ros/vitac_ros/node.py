@@ -17,6 +17,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
+from vitac_ros.keeper import free_abandoned_shared_memory
 from vitac_ros.launcher import CAUSE_PREFIX
 from vitac_ros.transport import environment
 from vitac_wm.errors import VitacError
@@ -35,7 +36,11 @@ def run(name: str, main: Callable[[Node, Rig, dict[str, Any]], object]) -> None:
     KeyboardInterrupt in it, and the exit code is then 0.
     """
 
+    asked_to_stop = False
+
     def interrupt(*_: object) -> None:
+        nonlocal asked_to_stop
+        asked_to_stop = True
         _on_stop_signals(lambda *_: None)
         raise KeyboardInterrupt
 
@@ -50,6 +55,10 @@ def run(name: str, main: Callable[[Node, Rig, dict[str, Any]], object]) -> None:
         pass
     except (VitacError, OSError) as error:
         sys.exit(CAUSE_PREFIX + " ".join(str(error).splitlines()))
+    except Exception:
+        # Inside rclpy's C++, the interrupt turns into other errors.
+        if not asked_to_stop:
+            raise
 
 
 def stop_flag() -> threading.Event:
@@ -89,6 +98,8 @@ def connect(rig: Rig, name: str) -> Iterator[Node]:
         finally:
             context.try_shutdown()
             context.destroy()
+            # What a killed peer left could not be freed while this process had it mapped.
+            free_abandoned_shared_memory()
 
 
 @contextmanager
