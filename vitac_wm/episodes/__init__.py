@@ -1,5 +1,6 @@
 """Episodes: one MCAP file each, recorded raw and aligned into steps on reading."""
 
+from vitac_wm.episodes.arrays import write_arrays
 from vitac_wm.episodes.dataset import open_dataset
 from vitac_wm.episodes.header import Header, Outcome, PolicyInfo
 from vitac_wm.episodes.reader import Episode
@@ -15,5 +16,6 @@ __all__ = [
     "PolicyInfo",
     "Step",
     "open_dataset",
+    "write_arrays",
     "write_episode",
 ]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from vitac_wm.episodes.files import visible_files
 from vitac_wm.episodes.reader import Episode
 from vitac_wm.episodes.salvage import salvage_folder
 from vitac_wm.errors import VitacError
@@ -15,10 +16,8 @@ def episode_paths(*places: str | Path) -> list[Path]:
     for place in map(Path, places):
         if not place.exists():
             raise VitacError(f"no file or folder at {place}; give an episode or a folder of them")
-        for path in [place] if place.is_file() else sorted(place.rglob("*.mcap")):
-            hidden = any(part.startswith(".") for part in path.relative_to(place).parts)
-            if path.is_file() and not hidden:
-                found.setdefault(path.resolve(), path)
+        for path in visible_files(place, "*.mcap"):
+            found.setdefault(path.resolve(), path)
     return list(found.values())
 
 

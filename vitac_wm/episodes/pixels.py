@@ -1,5 +1,6 @@
 """The pixels of ROS images, raw or compressed, as RGB."""
 
+import re
 import struct
 from typing import Any
 
@@ -69,7 +70,8 @@ def raw_to_rgb(image: Any, name: str) -> np.ndarray:
 def compressed_to_rgb(data: np.ndarray, label: str, name: str) -> np.ndarray:
     """`label` is image_transport's, such as `rgb8; jpeg compressed bgr8`, or just `jpeg`."""
     if not (size := _stated_size(data.data)):
-        fault = BadMessage if label.endswith(("jpeg", "jpg", "png", "8", " ")) else VitacError
+        promised = re.search("jpe?g|png", label.lower()) and "compressedDepth" not in label
+        fault = BadMessage if promised else VitacError
         raise fault(f"{name}: an image in {label!r} is no JPEG or PNG")
     check_image_size(name, *size)
     encoding, _, packing = label.partition(";")

@@ -60,6 +60,12 @@ def read_description(contents: Contents, path: Path) -> tuple[Header, Summary | 
     raise UnreadableEpisode(f"{path} is damaged or no MCAP file")
 
 
+def is_episode(path: Path) -> bool:
+    """Whether ViTac wrote the file, sound or not."""
+    with path.open("rb") as file:
+        return path.suffix == ".mcap" and HEADER_RECORD.encode() in file.read(256)
+
+
 class Episode:
     """Damage costs only its own span: reading says so, and yields the steps there as gaps."""
 
@@ -71,6 +77,7 @@ class Episode:
         with open_contents(self.path) as contents:
             self.header, summary = read_description(contents, self.path)
             self.rig = self.header.rig
+            self.is_recounted = summary is None
             self.summary = summary or self._recount(contents)
 
     def _recount(self, contents: Contents) -> Summary:

@@ -9,6 +9,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from typing import BinaryIO, NamedTuple
 
 import lz4.frame
@@ -111,6 +112,12 @@ class McapFile:
         self.summary: list[tuple[int, memoryview]] | None = None
         with suppress(*MALFORMED):
             self._read_summary()
+
+    def reopened(self, file: BinaryIO) -> "McapFile":
+        """The same file through another handle, with what has been learnt of it."""
+        other = copy(self)
+        other._file = file
+        return other
 
     def fileno(self) -> int:
         return self._file.fileno()

@@ -14,6 +14,7 @@ from mcap.opcode import Opcode
 
 from vitac_wm.episodes.align import LOSS_TOPIC
 from vitac_wm.episodes.contents import Contents, attachment_of, open_contents
+from vitac_wm.episodes.files import visible_files
 from vitac_wm.episodes.header import Header, Summary
 from vitac_wm.episodes.labels import move_to_trash
 from vitac_wm.episodes.reader import UnreadableEpisode, read_description
@@ -29,12 +30,7 @@ EMPTY_IS_ABANDONED_AFTER_S = 60
 
 def open_files(folder: str | Path) -> list[Path]:
     """The unfinished episodes, live or abandoned, at any depth outside hidden folders."""
-    return [
-        path
-        for path in sorted(Path(folder).rglob(f"*.mcap*{OPEN_SUFFIX}"))
-        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and path.is_file()
-    ]
+    return visible_files(Path(folder), f"*.mcap*{OPEN_SUFFIX}") if Path(folder).is_dir() else []
 
 
 def is_abandoned(path: Path) -> bool:
@@ -109,6 +105,7 @@ def locked_folder(folder: Path) -> Iterator[None]:
 
 
 def _salvage(path: Path, contents: Contents) -> Path | None:
+    shutil.rmtree(path.parent / WORK_FOLDER, ignore_errors=True)  # a killed salvage's
     try:
         header, summary = read_description(contents, path)
     except UnreadableEpisode:
@@ -156,7 +153,6 @@ def _id_of(path: Path) -> str | None:
 def _copy(contents: Contents, header: Header, summary: Summary | None, target: Path) -> bool:
     """Written out of sight and then moved, so that being killed leaves nothing half-made."""
     work = target.parent / WORK_FOLDER
-    shutil.rmtree(work, ignore_errors=True)
     try:
         with EpisodeWriter(work, header, target.stem) as writer:
             for record in contents.indexed(Opcode.ATTACHMENT):

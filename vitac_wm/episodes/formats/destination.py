@@ -25,6 +25,7 @@ class Planned(NamedTuple):
     name: str  # of the file, which also gets the start of the id
     write: Callable[[Path, str], Path]  # given the folder and the final name
     subfolder: str = ""
+    outcome: Outcome | None = None
 
 
 def planned_steps(
@@ -35,7 +36,7 @@ def planned_steps(
     def write(folder: Path, final_name: str) -> Path:
         return write_episode(folder, header, steps, outcome, final_name)
 
-    return Planned(header, name, write, subfolder)
+    return Planned(header, name, write, subfolder, outcome)
 
 
 def stable_id(*parts: str | bytes | Path) -> str:
@@ -71,6 +72,8 @@ def import_each(out: str | Path, items: Sequence[T], plan: Callable[[T], Planned
                 if planned.header.id not in present:
                     present[planned.header.id] = _write(out, planned)
                     written += 1
+                else:
+                    _check_same(present[planned.header.id], planned)
                 paths.append(present[planned.header.id])
             except VitacError as fault:
                 faults.append(str(fault))
@@ -91,6 +94,24 @@ def _present(out: Path) -> dict[str, Path]:
         with suppress(VitacError):
             present[Episode(path).header.id] = path
     return present
+
+
+def _check_same(path: Path, planned: Planned) -> None:
+    """Skipping an episode must not pass for having applied a corrected rig or label."""
+    if path.parent.name == TRASH:
+        return
+    there = Episode(path)
+    old, new = (
+        h.model_dump(mode="json", exclude_none=True) for h in (there.header, planned.header)
+    )
+    changes = [key for key in ("rig", "task") if old[key] != new[key]]
+    if planned.outcome not in (None, there.summary.outcome, there.outcome):
+        changes.append("outcome")
+    if changes:
+        raise VitacError(
+            f"{path} is this episode already, with another {' and '.join(changes)}; "
+            "delete it, or import into another folder"
+        )
 
 
 def _write(out: Path, planned: Planned) -> Path:

@@ -1,0 +1,1 @@
+"""ROS 2 bags as people have them."""
