@@ -172,6 +172,8 @@ def _running(
     context = multiprocessing.get_context("spawn")
     with context.Pool(min(workers, len(jobs)), _start_worker, settings) as pool:
         yield pool.imap(_work, jobs)
+        pool.close()
+        pool.join()
 
 
 _simulator: _Simulator

@@ -1,0 +1,1 @@
+"""From episodes to a checkpoint: the cache, windows, losses and the loop."""
