@@ -243,3 +243,11 @@ def test_a_killed_salvage_is_finished_by_the_next(take, tmp_path, syncs):
     (episode,) = open_dataset(tmp_path)
     assert list(episode.messages()) == take.messages
     assert {path.name for path in tmp_path.iterdir()} - {".trash"} == {"take.mcap"}
+
+
+def test_a_topic_whose_damaged_declaration_names_another_type_is_left_out(take, tmp_path):
+    content = take.unfinished.replace(b"/vitac/main/image_raw", b"/vitac/applied/joints", 1)
+    (tmp_path / OPEN_NAME).write_bytes(content)
+    (episode,) = map(Episode, salvage_folder(tmp_path))
+    assert episode.roles == ["tactile_left"] and kept_files(tmp_path) == [content]
+    assert "16 messages lost their topic's name" in episode.summary.problems

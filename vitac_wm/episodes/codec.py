@@ -55,7 +55,9 @@ def typestore() -> Typestore:
 
 
 def stamp_ns(data: bytes) -> int:
-    """The stamp of a message that begins with a header, without decoding the rest."""
+    """The stamp of a message that begins with a header, without decoding the rest; else 0."""
+    if len(data) < STAMP_END:
+        return 0
     seconds, nanoseconds = struct.unpack_from("<iI" if data[1] & 1 else ">iI", data, 4)
     return seconds * SECOND_NS + nanoseconds
 

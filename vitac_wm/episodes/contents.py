@@ -169,8 +169,8 @@ class Contents:
         if channel not in source.channels:
             return None
         schema, name, qos = source.channels[channel]
-        schemas = {0: ("", None)} | self._doubtful.schemas | self._declared.schemas
-        return BagTopic(name, *schemas[schema], qos) if schema in schemas else None
+        known = self._declared.schemas.get(schema) or self._doubtful.schemas.get(schema)
+        return BagTopic(name, *(known or ("", None)), qos) if known or not schema else None
 
     def _meet(self, channel: int, data: memoryview) -> BagTopic | None:
         if channel in self.nameless:

@@ -33,7 +33,7 @@ class UnsoundRecord(VitacError):
 class Sealed(BaseModel):
     """MCAP has no checksum for metadata, so this JSON ends in one of all that comes before."""
 
-    def model_dump_json(self, **options: Any) -> str:  # type: ignore[override]
+    def model_dump_json(self, **options: Any) -> str:
         text = super().model_dump_json(**options).removesuffix("}")
         return f'{text}{_SEAL}"{zlib.crc32(text.encode()):08x}"}}'
 

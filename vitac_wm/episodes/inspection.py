@@ -1,8 +1,10 @@
 """Checks episodes and bags: every checksum, and their rates, gaps, skew and losses."""
 
 import os
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from pydantic import BaseModel, computed_field
@@ -26,6 +28,25 @@ from vitac_wm.rig.schema import SECOND_NS
 MAX_THREADS = 4
 
 
+@dataclass(slots=True)
+class Timing:
+    """A topic's summary in less memory, since a large data set has very many."""
+
+    messages: int
+    rate_hz: float | None
+    longest_gap_s: float | None
+    skew_s: float | None
+    lost: int
+    lost_is_estimate: bool
+
+
+def _timings(topics: dict[str, TopicSummary]) -> dict[str, Timing]:
+    return {
+        sys.intern(name): Timing(*(getattr(seen, field.name) for field in fields(Timing)))
+        for name, seen in topics.items()
+    }
+
+
 class Finding(BaseModel):
     """One episode or bag."""
 
@@ -41,7 +62,7 @@ class Finding(BaseModel):
     problems: list[str] = []
     topics: dict[str, int] = {}
     gaps: dict[str, int] = {}
-    timing: dict[str, TopicSummary] = {}
+    timing: dict[str, Timing] = {}
 
 
 class Inspection(BaseModel):
@@ -103,7 +124,8 @@ def _check_episode(path: Path) -> Finding | None:
     except (VitacError, OSError) as error:
         return _unreadable(path, error)
     header, summary = episode.header, episode.summary
-    timing = {topic: seen for topic, seen in summary.topics.items() if topic != LOSS_TOPIC}
+    timing = _timings(summary.topics)
+    timing.pop(LOSS_TOPIC, None)
     finding = Finding(
         path=str(path),
         source=header.source,
@@ -170,5 +192,5 @@ def _check_bag(files: BagFiles) -> Finding:
         damaged=bool(bag.damage),
         problems=problems,
         topics={name: seen.messages for name, seen in timing.items()},
-        timing=timing,
+        timing=_timings(timing),
     )

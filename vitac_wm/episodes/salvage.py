@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from mcap.opcode import Opcode
 
+from vitac_wm.episodes import codec
 from vitac_wm.episodes.align import LOSS_TOPIC
 from vitac_wm.episodes.contents import Contents, attachment_of, open_contents
 from vitac_wm.episodes.files import visible_files
@@ -22,6 +23,7 @@ from vitac_wm.episodes.records import Damage, McapFile
 from vitac_wm.episodes.writer import OPEN_SUFFIX, EpisodeWriter, episode_path, sync_folder
 from vitac_wm.errors import VitacError
 from vitac_wm.progress import say
+from vitac_wm.rig import channels
 
 WORK_FOLDER = ".salvaging"
 # A writer locks its file just after making it, so a new and empty one may yet be live.
@@ -111,7 +113,7 @@ def _salvage(path: Path, contents: Contents) -> Path | None:
     except UnreadableEpisode:
         say(f"{path} was abandoned without a readable header; kept as {move_to_trash(path)}")
         return None
-    if header.source == "import":
+    if header.source == "import" or header.origin:
         # Half an episode would pass for the whole when the import is resumed.
         raise VitacError("it is from an interrupted import, so run that import again")
     target = _free_name(path, header)
@@ -173,10 +175,14 @@ def _copy(contents: Contents, header: Header, summary: Summary | None, target: P
 
 def _copy_messages(contents: Contents, writer: EpisodeWriter) -> bool:
     declared: set[str] = set()
+    types = {channel.topic: codec.TYPES[channel.kind] for channel in channels(writer.header.rig)}
     marker = None  # written only between messages: an incomplete episode's end implies one
     for message in contents.messages():
         if message.topic == LOSS_TOPIC:
             marker = marker or message
+            continue
+        if message.type not in types.get(message.topic, (message.type,)):
+            contents.nameless[0] += 1  # only a damaged declaration can say so
             continue
         if marker:
             writer.write(marker)

@@ -45,11 +45,12 @@ def import_episodes(
     if droid.annotations_in(source):
         allow_only("a DROID set", "--task")
         return droid.import_droid(source, out, task)
-    if (source / "meta" / "info.json").is_file():
-        from vitac_wm.episodes.formats.lerobot.importing import import_lerobot
+    if (source / "meta").is_dir():
+        from vitac_wm.episodes.formats.lerobot.importing import import_lerobot, is_lerobot
 
-        allow_only("a LeRobot set", "--rig")
-        return import_lerobot(source, out, rig)
+        if is_lerobot(source):
+            allow_only("a LeRobot set", "--rig", "--task")
+            return import_lerobot(source, out, rig, task)
     # Earlier imports may lie inside the source, and are no bags to import again.
     files = [path for path in storage_files(source) if path == source or not is_episode(path)]
     if files:

@@ -145,7 +145,7 @@ def _packs(record: Record | Damage) -> bool:
 def _sqlite_topics(database: sqlite3.Connection) -> dict[int, BagTopic]:
     """Before Iron a bag holds no definitions, and before Foxy no QoS."""
     cursor = database.cursor()
-    cursor.row_factory = sqlite3.Row  # type: ignore[assignment]
+    cursor.row_factory = sqlite3.Row
     schemas = {}
     if cursor.execute("PRAGMA table_info(message_definitions)").fetchall():
         query = "SELECT * FROM message_definitions WHERE encoding = 'ros2msg'"
