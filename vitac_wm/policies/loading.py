@@ -11,10 +11,19 @@ from vitac_wm.rollout import Policy
 SCRIPTED = "scripted"
 
 
+def check_policy(name: str, failures: float = 0.0) -> None:
+    """What can be checked without loading it."""
+    if name != SCRIPTED and ":" not in name:
+        raise unknown("policy", name, [SCRIPTED, "module:object"])
+    if not 0 <= failures <= 1:
+        raise VitacError(f"failures is a share from 0 to 1, not {failures:g}")
+    if failures and name != SCRIPTED:
+        raise VitacError(f"only the {SCRIPTED} policy fails on request; leave out --failures")
+
+
 def load_policy(name: str) -> Policy:
     """`module:object` names a policy, or a class or function that makes one without arguments."""
-    if ":" not in name:
-        raise unknown("policy", name, [SCRIPTED, "module:object"])
+    check_policy(name)
     # A console script does not look in the working folder, where a user's module usually is.
     sys.path.append(str(Path.cwd()))
     try:

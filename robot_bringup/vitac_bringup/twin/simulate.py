@@ -24,7 +24,7 @@ from vitac_wm.episodes import Episode, Header, PolicyInfo, Step, open_dataset, w
 from vitac_wm.episodes.contact import Reference, reference_attachments
 from vitac_wm.episodes.writer import episode_path
 from vitac_wm.errors import VitacError
-from vitac_wm.policies import SCRIPTED, ReplayPolicy, load_policy
+from vitac_wm.policies import SCRIPTED, ReplayPolicy, check_policy, load_policy
 from vitac_wm.progress import track
 from vitac_wm.rig import Rig
 from vitac_wm.rollout import Policy, roll_out
@@ -128,10 +128,9 @@ def simulate(
     Episodes that are already in `out` are kept, so running it again resumes.
     """
     simulator = _Simulator(load_rig(rig), task, Path(out), policy, failures, counterfactuals)
-    if not (0 <= failures <= 1 and 0 <= counterfactuals <= 1):
-        raise VitacError("failures and counterfactuals are shares, from 0 to 1")
-    if failures and policy != SCRIPTED:
-        raise VitacError(f"only the {SCRIPTED} policy fails on request; leave out --failures")
+    check_policy(policy, failures)
+    if not 0 <= counterfactuals <= 1:
+        raise VitacError(f"counterfactuals is a share from 0 to 1, not {counterfactuals:g}")
     if not 0 <= shard[0] < shard[1]:
         raise VitacError("a shard is an index from 0 and a count of hosts, such as 0 4")
     # Bad settings fail here, once, and not in every worker.

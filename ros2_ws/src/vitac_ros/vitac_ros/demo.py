@@ -1,0 +1,102 @@
+"""The whole loop on the twin, through ROS: record, tune, and watch real beside imagined."""
+
+import time
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from vitac_bringup.twin.simulate import simulate
+from vitac_ros.comparing import compare
+from vitac_ros.trials import record_rollouts
+from vitac_wm.episodes import Episode
+from vitac_wm.errors import VitacError
+from vitac_wm.evaluation.score import score
+from vitac_wm.evaluation.table import markdown_table, score_table
+from vitac_wm.imagination.shadow import describe
+from vitac_wm.progress import say
+from vitac_wm.training.train import train
+
+# Far from the seeds that the shipped model was trained on, and from each other.
+RECORDED_SEED, LIVE_SEED, HELD_OUT_SEED = 900_000, 910_002, 920_000
+FAILURES = 0.4
+
+
+def demo(
+    out: str | Path | None = None, task: str = "cuboid", episodes: int = 8, minutes: float = 0.5
+) -> tuple[Path, Path]:
+    """Returns the video and the report."""
+    folder = Path(out or f"runs/demo-{datetime.now():%Y%m%d-%H%M%S}").absolute()
+    if folder.exists() and any(folder.iterdir()):
+        raise VitacError(f"{folder} is not empty; give the demo a new folder")
+    began = time.monotonic()
+    say(f"[1/4] Starting the twin, and recording {episodes} scripted episodes over ROS 2")
+    recorded = record_rollouts(
+        "twin", task, folder / "episodes", "scripted", episodes, RECORDED_SEED, FAILURES
+    )
+    say("[2/4] Tuning the pretrained world model on them")
+    model = train([folder / "episodes"], folder / "model", init="pretrained", minutes=minutes)
+    say("[3/4] Running the policy in real time, with the model imagining ahead of it")
+    live = compare(
+        "twin", model, "scripted", folder / "live", task, min(2, episodes), LIVE_SEED, 0.5
+    )
+    video = Path(live["video"]).rename(folder / "real-beside-imagined.mp4")
+    say("[4/4] Scoring the model on episodes that it has not seen")
+    simulate(task, episodes, folder / "held-out", seed=HELD_OUT_SEED, failures=FAILURES)
+    before, after = (score(name, folder / "held-out") for name in ("pretrained", model))
+    report = folder / "report.md"
+    report.write_text(
+        _report(task, recorded, live, before, after, time.monotonic() - began), "utf-8"
+    )
+    return video, report
+
+
+def _report(
+    task: str,
+    recorded: list[Path],
+    live: dict[str, Any],
+    before: dict[str, Any],
+    after: dict[str, Any],
+    seconds: float,
+) -> str:
+    rows = [
+        [
+            episode.path.name,
+            str(episode.outcome),
+            str(episode.summary.steps),
+            str(sum(topic.messages for topic in episode.summary.topics.values())),
+            str(sum(topic.lost for topic in episode.summary.topics.values())),
+        ]
+        for episode in map(Episode, recorded)
+    ]
+    tuning = [
+        [role, *(f"{s['streams'][role]['model']['psnr']:.1f}" for s in (before, after))]
+        for role in after["streams"]
+    ]
+    return f"""# ViTac demo: {task}
+
+Everything here ran in the MuJoCo twin, in {seconds:.0f} s.
+
+## Recorded over ROS 2
+
+{markdown_table(["episode", "outcome", "steps", "messages", "lost"], rows)}
+
+## Live: real beside imagined
+
+The video is [real-beside-imagined.mp4](real-beside-imagined.mp4). The policy published each chunk
+of 12 actions before executing it, and the model imagined it from the latest real frames.
+
+{describe(live)}
+
+## The tuned model on {after["episodes"]} unseen episodes
+
+Over 12 predicted frames. `repeat` shows the last real frame again, `shuffled` is the model given
+another window's actions, and `autoencoder` is the best that the model could do.
+
+{score_table(after)}
+
+The shipped model already knows this twin, so tuning changes little here:
+
+{markdown_table(["stream", "pretrained dB", "tuned dB"], tuning)}
+
+It imagines {after["imagined_fps"]:.0f} frames a second; real time is 15.
+"""

@@ -1,0 +1,125 @@
+"""The policy node: on `policy/run`, one rollout on the rig, each chunk published as a plan first."""
+
+import json
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+from rclpy.node import Node
+
+from vitac_bringup.twin.expert import ScriptedPolicy
+from vitac_ros import topics
+from vitac_ros.live import LiveSteps
+from vitac_ros.node import run, spin_once
+from vitac_ros.outlet import Outlet
+from vitac_ros.plans import PLAN, PLAN_TOPIC, encode_plan
+from vitac_ros.triggers import serve
+from vitac_wm.episodes import Step, codec
+from vitac_wm.episodes.steps import StepCodec
+from vitac_wm.errors import VitacError
+from vitac_wm.geometry.actions import Action
+from vitac_wm.policies import SCRIPTED, load_policy
+from vitac_wm.rig import Rig, channels
+from vitac_wm.rollout import roll_out
+
+LONGEST_GAP_S = 5.0
+
+
+class Settings(BaseModel, extra="forbid"):
+    policy: str
+    task: str
+    instruction: str
+    failures: float
+    #: How many nodes must hear a request, and a plan, before a rollout may start.
+    request_listeners: int
+    plan_listeners: int
+
+
+class RigEnvironment:
+    """Issues one action after each step closes."""
+
+    def __init__(self, rig: Rig, live: LiveSteps, outlet: Outlet) -> None:
+        self._rig, self._live, self._outlet, self._codec = rig, live, outlet, StepCodec(rig)
+        self._latest_ns = 0
+
+    def next_step(self, whole: bool) -> Step:
+        """With `whole`, the arm holds through a gap, since a policy must not act on half a step."""
+        gives_up = time.monotonic() + LONGEST_GAP_S
+        while True:
+            step = self._live.wait()[-1]
+            self._latest_ns = step.observation.time_ns
+            if not (whole and (missing := self._live.lacks(step.observation))):
+                return step
+            if time.monotonic() > gives_up:
+                raise VitacError(
+                    f"nothing on time from {', '.join(missing)} for {LONGEST_GAP_S:g} s"
+                )
+
+    def execute(self, chunk: Sequence[Action], count: int) -> list[Step]:
+        for passed in self._live.poll():  # while the policy thought
+            self._latest_ns = passed.observation.time_ns
+        if not all(action.is_finite() for action in chunk):
+            raise VitacError("the policy asked for an action that is not a number")
+        self._outlet.publish([encode_plan(self._rig, chunk[:count], self._latest_ns)])
+        steps = []
+        for number, action in enumerate(chunk[:count], 1):
+            self._outlet.publish(self._codec.encode_action(action, "requested", time.time_ns()))
+            steps.append(replace(self.next_step(whole=number == count), requested=action))
+        return steps
+
+
+class PolicyNode:
+    def __init__(self, node: Node, rig: Rig, settings: Settings) -> None:
+        self._rig, self._settings, self._outlet = rig, settings, Outlet(node)
+        self._policy = None if settings.policy == SCRIPTED else load_policy(settings.policy)
+        # Only the scripted expert may hear the twin's true state.
+        self.live = LiveSteps(node, rig, [] if self._policy else [topics.TRUTH])
+        self._environment = RigEnvironment(rig, self.live, self._outlet)
+        self._listeners = {rig.resolve(PLAN_TOPIC): settings.plan_listeners}
+        self._outlet.declare(rig.resolve(PLAN_TOPIC), PLAN)
+        for channel in channels(rig):
+            if channel.name.startswith("requested_"):
+                self._outlet.declare(channel.topic, codec.TYPES[channel.kind][0])
+                self._listeners[channel.topic] = settings.request_listeners
+        serve(node, topics.POLICY_READY, self._check_ready)
+        serve(node, topics.POLICY_RUN, self._roll_out)
+
+    def _check_ready(self) -> None:
+        for topic, wanted in self._listeners.items():
+            if self._outlet.subscribers(topic) < wanted:
+                raise VitacError(f"{topic} does not reach the other nodes")
+        if not (self._policy or self.live.latest):
+            raise VitacError("the twin does not publish its true state")
+
+    def _truth(self) -> dict[str, Any]:
+        return json.loads(codec.deserialise(self.live.latest[self._rig.resolve(topics.TRUTH)]).data)
+
+    def _sites(self) -> dict[str, np.ndarray]:
+        return {name: np.array(pose) for name, pose in self._truth()["sites"].items()}
+
+    def _roll_out(self) -> None:
+        settings, asked_ns = self._settings, time.time_ns()
+        # A step from before the call may still show the scene before its reset.
+        while (first := self._environment.next_step(whole=True).observation).time_ns < asked_ns:
+            pass
+        policy = self._policy or ScriptedPolicy(
+            settings.task, self._truth()["seed"], settings.failures, self._rig.rate_hz, self._sites
+        )
+        first = replace(first, instruction=settings.instruction)
+        max_steps = round(self._rig.task(settings.task).time_limit_s * self._rig.rate_hz)
+        deque(roll_out(self._environment, policy, first, max_steps), maxlen=0)
+
+
+def main(node: Node, rig: Rig, settings: dict[str, Any]) -> None:
+    policy_node = PolicyNode(node, rig, Settings(**settings))
+    while True:
+        policy_node.live.poll()
+        spin_once(node)
+
+
+if __name__ == "__main__":
+    run("policy", main)

@@ -1,0 +1,1 @@
+"""The world model in use: as an environment, and beside what really happened."""
