@@ -1,0 +1,1 @@
+"""Camera and latency calibration. Needs neither torch nor ROS."""
