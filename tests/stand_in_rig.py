@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 from diagnostic_msgs.msg import DiagnosticArray
 
 from vitac_ros.graph import processes
@@ -13,6 +14,20 @@ from vitac_ros.node import connect, spin_until
 from vitac_ros.transport import environment
 from vitac_ros.triggers import TriggerClient
 from vitac_wm.rig import Rig
+
+
+def wait_until(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def small_rig(namespace, **changes):

@@ -1,9 +1,10 @@
 """Commands that run a rig or the twin."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from vitac_cli.options import OutFolder, RigName
 from vitac_wm.errors import VitacError
@@ -43,3 +44,24 @@ def record(
         paths = recording.record(rig, task, out, instruction)
     for path in paths:
         print(path)
+
+
+@app.command()
+def replay(
+    episode: Annotated[Path, Argument(metavar="EPISODE", help="An episode's .mcap file.")],
+    speed: Annotated[float, Option(help="Against the speed of recording.")] = 1.0,
+    namespace: Annotated[
+        str, Option(help="Goes before each topic; / gives the topics their own names.")
+    ] = "/replay",
+    commands: Annotated[
+        bool, Option("--commands", help="Publish the commands too. They can move a robot.")
+    ] = False,
+    restamp: Annotated[
+        bool, Option("--restamp", help="Move stamps to the present, for nodes that align by them.")
+    ] = False,
+    delay: Annotated[float, Option(metavar="S", help="Seconds for subscribers to connect.")] = 2.0,
+) -> None:
+    """Publish an episode's messages again, in a namespace of their own."""
+    from vitac_ros import replaying
+
+    replaying.replay(episode, speed, namespace, commands, restamp, delay)

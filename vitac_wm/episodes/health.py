@@ -17,6 +17,8 @@ FROZEN_S = 0.5
 WINDOW_S = 0.75
 SLOW_SHARE = 0.8
 DRIFT_S = 0.025
+LOSS_PERIODS = 1.75
+JITTER_S = 0.025
 SHOWN_S = 2.0  # how long something that happened once stays a finding
 
 Kind = Literal[
@@ -65,10 +67,18 @@ class _Watch:
             if 0 < stamp_ns < self._stamp_ns and self.channel.trusts_stamp:
                 back_s = (self._stamp_ns - stamp_ns) / SECOND_NS
                 self.events["backward clock"] = now_ns, f"has a clock that ran {back_s:.3f} s back"
+            elif self._stamp_ns and not message.sequence and self.channel.rate_hz:
+                self._estimate_loss(now_ns, (stamp_ns - self._stamp_ns) / SECOND_NS)
         if self._is_noisy and last and not _same_picture(last.data, message.data):
             self._picture_moved_ns = now_ns
         self.last, self._stamp_ns = message, stamp_ns
         self._recent.append((now_ns, now_ns - stamp_ns))
+
+    def _estimate_loss(self, now_ns: int, interval_s: float) -> None:
+        """For middleware that gives no sequence numbers."""
+        if max(LOSS_PERIODS / self._least_hz, JITTER_S) < interval_s < self._silent_ns / SECOND_NS:
+            text = f"lost about {_messages(round(interval_s * self._least_hz) - 1)}, by its stamps"
+            self.events["lost"] = now_ns, text
 
     def rate_hz(self, now_ns: int) -> float:
         while self._recent and self._recent[0][0] <= now_ns - self._window_ns:
@@ -132,6 +142,10 @@ class _Watch:
                 text = f"has a clock that drifted {drift_s * 1000:+.0f} ms from this computer's"
                 self.events["drifting clock"] = now_ns, text
                 self._usual_lag_ns = lag_ns
+
+
+def _messages(count: int) -> str:
+    return f"{count} message{'s' * (count != 1)}"
 
 
 def _same_picture(before: bytes, after: bytes) -> bool:
@@ -200,8 +214,7 @@ class Monitor:
                 found.append(Finding(name, "missing", "has no publisher"))
         self._losses = {t: loss for t, loss in self._losses.items() if loss[0] > shown_ns}
         for topic, (_, count) in self._losses.items():
-            text = f"lost {count} message{'s' * (count > 1)}"
-            found.append(Finding(self._names.get(topic, topic), "lost", text))
+            found.append(Finding(self._names.get(topic, topic), "lost", f"lost {_messages(count)}"))
         return found
 
     def _faults(

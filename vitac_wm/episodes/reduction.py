@@ -7,7 +7,7 @@ from vitac_wm.geometry.images import fit_image, size_of
 from vitac_wm.rig import Channel
 from vitac_wm.rig.schema import SECOND_NS, Reduction
 
-# A frame this long after the last one is kept in any case: the camera is no faster than the store.
+# A frame this long after the one before is always kept: the camera is no faster than the store.
 NEARLY_A_PERIOD = 0.9
 
 
@@ -17,7 +17,7 @@ class Reducer:
     def __init__(self, channel: Channel, store: Reduction) -> None:
         self._channel, self._store = channel, store
         self._size = store.size or (store.crop and store.crop[2:])
-        self._kept_ns: int | None = None
+        self._before_ns = 0
         self._skipped = 0
 
     def reduce(self, message: Message) -> Message | None:
@@ -34,13 +34,9 @@ class Reducer:
         stamp_ns = (channel.trusts_stamp and codec.stamp_ns(message.data)) or message.received_ns
         half_frame_ns = round(SECOND_NS / (channel.rate_hz or 2 * rate_hz) / 2)
         time_ns = stamp_ns - channel.latency_ns + half_frame_ns
-        if self._kept_ns is not None:
-            millihertz = round(rate_hz * 1000)
-            slots = {t * millihertz // (1000 * SECOND_NS) for t in (time_ns, self._kept_ns)}
-            if len(slots) == 1 and time_ns - self._kept_ns < NEARLY_A_PERIOD * SECOND_NS / rate_hz:
-                return False
-        self._kept_ns = time_ns
-        return True
+        before_ns, self._before_ns = self._before_ns, time_ns
+        slots = {ns * round(rate_hz * 1000) // (1000 * SECOND_NS) for ns in (before_ns, time_ns)}
+        return len(slots) > 1 or time_ns - before_ns >= NEARLY_A_PERIOD * SECOND_NS / rate_hz
 
     def _shrink(self, message: Message) -> Message:
         crop, quality = self._store.crop, self._store.jpeg_quality

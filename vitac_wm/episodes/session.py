@@ -108,10 +108,11 @@ class Session:
 
     @property
     def bytes_per_s(self) -> float:
-        if len(self._flow) < 2:
+        """Zero until the whole rig has run for a second."""
+        if len(self._flow) < 2 or self._flow[-1][0] - self._flow[0][0] < SECOND_NS:
             return 0.0
         (first_ns, first), (last_ns, last) = self._flow[0], self._flow[-1]
-        return (last - first) * SECOND_NS / max(last_ns - first_ns, CHECK_EVERY_NS)
+        return (last - first) * SECOND_NS / (last_ns - first_ns)
 
     @property
     def minutes_left(self) -> float:
@@ -125,9 +126,11 @@ class Session:
 
     def _check(self) -> None:
         self._checked_ns = now_ns = self._now_ns
-        self._flow.append((now_ns, self._bytes))
         self._spool.measure()
         self.findings = self.monitor.findings(now_ns, self._feed.publishers, self._feed.faults)
+        if not self.episode and any(finding.blocks for finding in self.findings):
+            self._flow.clear()  # half a rig says nothing about how fast the disk will fill
+        self._flow.append((now_ns, self._bytes))
         if self.episode:
             for finding in self.findings:
                 self._note(finding)
@@ -140,6 +143,10 @@ class Session:
             text = f"has room for only {self.minutes_left:.1f} more minutes"
             self.findings.append(Finding("the disk", "disk", text))
 
+    def _catch_up(self) -> None:
+        self._checked_ns = 0
+        self.tick()
+
     def _note(self, finding: Finding) -> None:
         self._problems.setdefault(finding[:2], f"at {self.seconds:.1f} s, {finding}")
 
@@ -147,8 +154,7 @@ class Session:
         """Returns the path that the episode will have."""
         if self.episode:
             raise VitacError("an episode is being recorded already")
-        self.tick()
-        self._check()
+        self._catch_up()
         if blockers := [str(finding) for finding in self.findings if finding.blocks]:
             raise VitacError(f"cannot start: {'. '.join(blockers)}")
         self.monitor.forget_events()
@@ -165,17 +171,16 @@ class Session:
 
     def stop(self, outcome: Outcome | None = None) -> "Future[Path]":
         """The result comes once the episode is whole and on the disk."""
-        if self.episode:
-            self.tick()
         if not self.episode:
             raise VitacError("no episode is being recorded")
-        self._check()
-        return self._finish(outcome) if self.episode else self._endings[-1]
+        self._catch_up()
+        return self._finish(outcome) if self.episode else self._relabel(outcome)
 
     def label(self, outcome: Outcome) -> "Future[Path]":
         """Ends the open episode with this outcome; between episodes, gives it to the last one."""
-        if self.episode:
-            return self.stop(outcome)
+        return self.stop(outcome) if self.episode else self._relabel(outcome)
+
+    def _relabel(self, outcome: Outcome | None) -> "Future[Path]":
         if not (last := self._last):
             raise VitacError("there is no episode to label")
 

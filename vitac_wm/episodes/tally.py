@@ -18,6 +18,8 @@ from vitac_wm.rig.schema import SECOND_NS
 class _Seen:
     received_ns: "array[int]" = field(default_factory=lambda: array("q"))
     stamps_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    # Arm and gripper may take turns on one topic, each at its own rate.
+    stamps_by_channels: "dict[tuple[str, ...], array[int]]" = field(default_factory=dict)
     sequence: int = 0
     lost: int = 0
 
@@ -41,7 +43,12 @@ class Tally:
         seen = self._seen[message.topic]
         seen.received_ns.append(message.received_ns)
         if message.topic in self._sharing:
-            seen.stamps_ns.append(codec.stamp_ns(message.data) or message.received_ns)
+            stamp_ns = codec.stamp_ns(message.data) or message.received_ns
+            seen.stamps_ns.append(stamp_ns)
+            if not message.sequence and self._sharing[message.topic] > 1:
+                names = tuple(c.name for c in self._recording.aligner.channels_of(message))
+                if names:
+                    seen.stamps_by_channels.setdefault(names, array("q")).append(stamp_ns)
         seen.follow(message.sequence)
 
     def add_lost(self, message: Message) -> None:
@@ -74,13 +81,18 @@ class Tally:
         if intervals_s.sum() > 0:
             described.rate_hz = float(1 / intervals_s.mean())
             described.longest_gap_s = float(intervals_s.max())
-            usual_s = np.median(intervals_s)
-            if not seen.sequence and self._sharing[topic] == 1 and usual_s > 0:
-                # Counted over the whole span, since a late message followed by an early one
-                # is jitter and no loss.
-                on_time_s = intervals_s[np.abs(intervals_s - usual_s) < usual_s / 2]
-                period_s = on_time_s.mean() if on_time_s.size else usual_s
-                missing = round(intervals_s.sum() / period_s) - intervals_s.size
-                described.lost = max(seen.lost, missing)
+            if not seen.sequence and self._sharing[topic]:
+                series = seen.stamps_by_channels.values() or [seen.stamps_ns]
+                described.lost = max(seen.lost, sum(map(_estimate_lost, series)))
                 described.lost_is_estimate = True
         return described
+
+
+def _estimate_lost(stamps_ns: "array[int]") -> int:
+    """Counted over the whole span: a late message followed by an early one is jitter, not loss."""
+    intervals = np.diff(np.sort(stamps_ns))
+    if not intervals.size or (usual := np.median(intervals)) <= 0:
+        return 0
+    on_time = intervals[np.abs(intervals - usual) < usual / 2]
+    period = on_time.mean() if on_time.size else usual
+    return max(0, round(intervals.sum() / period) - intervals.size)

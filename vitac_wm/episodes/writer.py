@@ -16,7 +16,7 @@ from mcap.writer import CompressionType, Writer
 
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.codec import Message
-from vitac_wm.episodes.header import HEADER_RECORD, SUMMARY_RECORD, Header, Outcome
+from vitac_wm.episodes.header import HEADER_RECORD, MAX_EPISODE_S, SUMMARY_RECORD, Header, Outcome
 from vitac_wm.episodes.steps import Step, StepCodec, optical_frame
 from vitac_wm.episodes.tally import Tally
 from vitac_wm.errors import VitacError, unknown
@@ -24,7 +24,6 @@ from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import SECOND_NS
 
 OPEN_SUFFIX = ".open"
-MAX_EPISODE_S = 3600
 STATIC_TRANSFORMS = "/tf_static"
 
 
@@ -50,7 +49,7 @@ class EpisodeWriter:
         self._mcap = Writer(self._file, compression=CompressionType.NONE)
         self._mcap.start(profile="ros2")
         self._mcap.add_metadata(HEADER_RECORD, {"json": header.model_dump_json(exclude_none=True)})
-        self._channel_ids: dict[str, int] = {}
+        self._channel_ids: dict[tuple[str, str], int] = {}
         self._schema_ids: dict[str, int] = {}
         self._tally = Tally(header.rig)
         self._first_ns: int | None = None
@@ -65,14 +64,14 @@ class EpisodeWriter:
 
     def declare(self, topic: str, type_name: str, info: TopicInfo) -> None:
         """Needed only before the first message of a topic that the defaults do not fit."""
-        if topic in self._channel_ids:
+        if (topic, type_name) in self._channel_ids:
             return
         if type_name not in self._schema_ids:
             text = info.schema or codec.typestore().generate_msgdef(type_name, ros_version=2)[0]
             self._schema_ids[type_name] = self._mcap.register_schema(
                 type_name, "ros2msg", text.encode()
             )
-        self._channel_ids[topic] = self._mcap.register_channel(
+        self._channel_ids[topic, type_name] = self._mcap.register_channel(
             topic, "cdr", self._schema_ids[type_name], {"offered_qos_profiles": _qos_text(info)}
         )
 
@@ -83,11 +82,11 @@ class EpisodeWriter:
                 self.write_static_frames(message.received_ns)
         if message.received_ns - self._first_ns > MAX_EPISODE_S * SECOND_NS:
             raise VitacError(f"an episode may last at most {MAX_EPISODE_S} s; cut it into several")
-        if message.topic not in self._channel_ids:
+        if (message.topic, message.type) not in self._channel_ids:
             self.declare(message.topic, message.type, TopicInfo())
         self._tally.add(message)
         self._mcap.add_message(
-            self._channel_ids[message.topic],
+            self._channel_ids[message.topic, message.type],
             message.received_ns,
             message.data,
             message.sent_ns or message.received_ns,
@@ -114,6 +113,8 @@ class EpisodeWriter:
     def sync_flushed(self) -> None:
         """All that was flushed now outlives a power cut. Another thread may go on writing."""
         os.fsync(self._file.fileno())
+        # Reusing these pages is cheaper than taking new ones, and evicts nobody else's.
+        os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def sync(self) -> None:
         """Puts all that was written on the disk."""

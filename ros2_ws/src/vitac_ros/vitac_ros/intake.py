@@ -23,6 +23,7 @@ LOOK_EVERY_S = 0.1
 # Two seconds of a camera, and four of an arm.
 IMAGE_DEPTH = 60
 OTHER_DEPTH = 4000
+MAX_LATCHED = 100
 # A smaller step back of the clock is waited out, so that receive times keep rising.
 CLOCK_JUMP_NS = SECOND_NS // 2
 
@@ -48,6 +49,7 @@ class _Source:
     subscription: Any = None
     type: str = ""
     sequence: int = 0
+    publisher_ids: set[bytes] = field(default_factory=set)
     last_by_publisher: dict[bytes, int] = field(default_factory=dict)
     latest: dict[bytes, Message] = field(default_factory=dict)
 
@@ -93,7 +95,7 @@ class Intake:
                     # What came during this drain may be later than what another topic gets next.
                     (due if message.received_ns <= now_ns else self._early).append(message)
         if time.monotonic() - self._looked >= LOOK_EVERY_S:
-            self.look()
+            self._look()
         due.sort(key=attrgetter("received_ns"))
         return due
 
@@ -102,18 +104,20 @@ class Intake:
         latest = (m for source in self._sources.values() for m in source.latest.values())
         return sorted(latest, key=attrgetter("received_ns"))
 
-    def look(self) -> None:
+    def _look(self) -> None:
         """Follows publishers as they come, go and change."""
         self._looked = time.monotonic()
         for topic, source in self._sources.items():
-            count = self._node.count_publishers(topic)
-            matched = source.subscription.get_publisher_count() if source.subscription else 0
-            if count and (count != matched or count != self.publishers[topic]):
+            publishers = self._node.get_publishers_info_by_topic(topic)
+            self.publishers[topic] = len(publishers)
+            ids = {bytes(publisher.endpoint_gid) for publisher in publishers}
+            if ids != source.publisher_ids:
+                source.publisher_ids = ids
+                self.faults.pop(topic, None)
                 try:
-                    self._match(source, self._node.get_publishers_info_by_topic(topic))
+                    self._match(source, publishers)
                 except VitacError as error:
                     self.faults[topic] = str(error)
-            self.publishers[topic] = count
 
     def _match(self, source: _Source, publishers: list[Any]) -> None:
         if not publishers:
@@ -168,12 +172,16 @@ class Intake:
                     self.faults.pop(topic, None)
                     taken.append(reduced)
                     if latched:
-                        source.latest[publisher or self._stand_in_id(source, data)] = reduced
+                        self._keep(source, publisher, reduced)
         return taken
 
-    def _stand_in_id(self, source: _Source, data: bytes) -> bytes:
-        """Before Kilted a message does not name its publisher, so all that differ are kept."""
-        return data if self.publishers[source.topic] > 1 else b""
+    def _keep(self, source: _Source, publisher: bytes, message: Message) -> None:
+        # Before Kilted a message does not name its publisher, so all that differ are kept.
+        key = publisher or (message.data if self.publishers[source.topic] > 1 else b"")
+        source.latest.pop(key, None)
+        source.latest[key] = message
+        if len(source.latest) > MAX_LATCHED:
+            del source.latest[next(iter(source.latest))]
 
     def _number(self, source: _Source, publisher: bytes, own: int | None) -> int:
         if not own or not (publisher or self.publishers[source.topic] <= 1):

@@ -1,6 +1,7 @@
 """Message types by name: their classes, and their definitions for a bag."""
 
 import os
+import re
 import sys
 from functools import cache
 from importlib import import_module
@@ -12,35 +13,37 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from vitac_wm.errors import VitacError
 
 
+def _message_file(type_name: str) -> Path:
+    """A type's name comes from a file or the network, so only a ROS package's is ever imported."""
+    if re.fullmatch(r"\w+/msg/\w+", type_name):
+        for prefix in (*os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep), sys.prefix):
+            if prefix and (path := Path(prefix, "share", f"{type_name}.msg")).is_file():
+                return path
+    raise VitacError(f"the message type {type_name!r} is not installed; source its ROS workspace")
+
+
 @cache
 def message_class(type_name: str) -> Any:
-    package, _, name = type_name.rpartition("/")
+    _message_file(type_name)
+    package, _, name = type_name.split("/")
     try:
-        return getattr(import_module(package.replace("/", ".")), name)
-    except (ImportError, AttributeError, ValueError):
-        advice = "source the ROS workspace that defines it"
-        raise VitacError(f"the message type {type_name} is not installed; {advice}") from None
+        return getattr(import_module(f"{package}.msg"), name)
+    except (ImportError, AttributeError) as error:
+        raise VitacError(f"the message type {type_name} does not load: {error}") from None
 
 
 @cache
 def definition(type_name: str) -> str:
     """The installed `.msg` text of a type and of all that it holds, as rosbag2 joins them."""
-    from ament_index_python import get_package_share_directory
     from rosidl_adapter.parser import parse_message_string
 
-    os.environ.setdefault("AMENT_PREFIX_PATH", sys.prefix)
-    names = [type_name.replace("/msg/", "/")]
-    parts: list[str] = []
+    names, parts = [type_name], []
     for name in names:
-        package, _, message = name.partition("/")
-        try:
-            path = Path(get_package_share_directory(package), "msg", f"{message}.msg")
-            text = path.read_text(encoding="utf-8")
-        except (LookupError, OSError):
-            raise VitacError(f"the message type {name} has no .msg file installed") from None
-        parts.append(f"{'=' * 80}\nMSG: {name}\n{text}" if parts else text)
+        package, _, message = name.split("/")
+        text = _message_file(name).read_text(encoding="utf-8")
+        parts.append(text if name == type_name else f"{'=' * 80}\nMSG: {package}/{message}\n{text}")
         for field in parse_message_string(package, message, text).fields:
-            held = f"{field.type.pkg_name}/{field.type.type}"
+            held = f"{field.type.pkg_name}/msg/{field.type.type}"
             if field.type.pkg_name and held not in names:
                 names.append(held)
     return "\n".join(parts)

@@ -87,17 +87,18 @@ def _report(index: int, code: int) -> None:
 
 def free_abandoned_shared_memory() -> None:
     """Fast DDS's owner of a segment or port holds a lock beside it, and its peers map it."""
-    names = {path.name for path in SHARED_MEMORY.iterdir()}
-    found = (re.fullmatch(r"(fast(?:dds|rtps)_[0-9a-z]+)(_[es]l)?", name) for name in names)
-    stems = {match[1] for match in found if match}
-    unowned = [s for s in stems if not (_is_locked(f"{s}_el") or _is_locked(f"{s}_sl"))]
+    names = [path.name for path in SHARED_MEMORY.iterdir()]
+    known = [name for name in names if re.fullmatch(r"fast(dds|rtps)_[0-9a-z]+", name)]
+    unowned = [n for n in known if not (_is_locked(f"{n}_el") or _is_locked(f"{n}_sl"))]
     mapped = _mapped_files() if unowned else set()
-    for stem in unowned:
+    for name in unowned:
         with suppress(OSError):
-            path = SHARED_MEMORY / stem
-            if not path.exists() or (path.stat().st_dev, path.stat().st_ino) not in mapped:
-                for name in (stem, f"sem.{stem}_mutex", f"{stem}_el", f"{stem}_sl"):
-                    (SHARED_MEMORY / name).unlink(missing_ok=True)
+            file = (SHARED_MEMORY / name).stat()
+            # A port's name will be used again, and those who map it must then find the same one.
+            is_dead_segment = "port" not in name and f"{name}_el" in names
+            if is_dead_segment or (file.st_dev, file.st_ino) not in mapped:
+                for part in (name, f"sem.{name}_mutex", f"{name}_el", f"{name}_sl"):
+                    (SHARED_MEMORY / part).unlink(missing_ok=True)
 
 
 def _is_locked(name: str) -> bool:

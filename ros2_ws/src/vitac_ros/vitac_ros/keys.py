@@ -19,20 +19,27 @@ ESCAPE_SEQUENCE = re.compile(r"\x1b(\[+[0-?]*[ -/]*[@-~]?|O?.?)", re.DOTALL)
 class Keys:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
+        self._is_terminal, self._has_ended = os.isatty(descriptor), False
         self._last_key, self._last_s = "", 0.0
 
-    def pressed(self) -> str | None:
-        """Each new press, a held key counting once. None when the input has ended."""
-        if not select.select([self._descriptor], [], [], 0)[0]:
+    def pressed(self) -> str:
+        """Each new press, a held key counting once. A terminal that hangs up gives Ctrl-D.
+
+        The end of any other input gives nothing, so that a service manager can run a recorder.
+        """
+        if self._has_ended or not select.select([self._descriptor], [], [], 0)[0]:
             return ""
         try:
             typed = os.read(self._descriptor, 4096)
-        except OSError:  # the terminal hung up
-            return None
+        except OSError:
+            typed = b""
         if not typed:
-            return None
+            self._has_ended = True
+            return "\x04" * self._is_terminal
         presses, now_s = "", time.monotonic()
-        for key in ESCAPE_SEQUENCE.sub("", typed.decode(errors="ignore")).lower():
+        for key in (
+            ESCAPE_SEQUENCE.sub("", typed.decode(errors="ignore")).lower().replace("\r", "\n")
+        ):
             if key != self._last_key or now_s - self._last_s > HELD_S:
                 presses += key
             self._last_key, self._last_s = key, now_s

@@ -1,6 +1,5 @@
 """Records demonstrations: runs the rig and the recorder, and gives the operator keys."""
 
-import sys
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from vitac_bringup.rigs import load_rig
 from vitac_ros.graph import processes
 from vitac_ros.keys import keyboard
 from vitac_ros.launcher import Launcher
-from vitac_ros.node import connect, spin_once, spin_until
+from vitac_ros.node import connect, spin_once
 from vitac_ros.status import DIAGNOSTICS, recorder_status_name
 from vitac_ros.triggers import TriggerClient
 from vitac_wm.episodes.dataset import episode_paths
@@ -23,15 +22,16 @@ from vitac_wm.errors import VitacError
 from vitac_wm.progress import console, say
 from vitac_wm.rig import Rig
 
+START = " "
 # Key: the service that it calls, and what to say of the episode.
 KEYS = {
-    " ": ("start", "recording"),
+    START: ("start", "recording"),
     "\n": ("stop", "unlabelled"),
     "s": ("success", "success"),
     "f": ("failure", "failure"),
     "d": ("discard", "discarded"),
 }
-QUIT_KEYS = "q\x04"
+QUIT = "q\x04"
 HELP = "space: start   s: success   f: failure   enter: stop unlabelled   d: discard   q: quit"
 
 
@@ -47,7 +47,7 @@ def record(rig: Rig | str | Path, task: str, out: str | Path, instruction: str =
     settings = {"out": folder, "task": task, "instruction": instruction, "attended": True}
     graph = processes(rig, {"twin": {"task": task}, "recorder": settings})
     before = set(episode_paths(prepare_folder(folder)))
-    say(f"recording {task} into {folder}, which holds {len(before)} episodes")
+    say(f"recording {task!r} into {folder}; episodes there: {len(before)}")
     try:
         with connect(rig, "operator") as node, Launcher(graph) as launcher:
             _Terminal(node, rig, launcher).run()
@@ -64,6 +64,7 @@ class _Terminal:
             for key, (service, _) in KEYS.items()
         }
         self._calls: deque[tuple[str, Any]] = deque()
+        self._presses: deque[str] = deque()
         self._line = Live(console=console, auto_refresh=False, transient=True)
         node.create_subscription(DiagnosticArray, DIAGNOSTICS, self._show, 10)
 
@@ -72,36 +73,25 @@ class _Terminal:
             client.wait()
         with keyboard() as keys, self._line:
             say(HELP)
-            listening, is_terminal = True, sys.stdin.isatty()
             while True:
-                presses = keys.pressed() if listening else ""
-                if presses is None:
-                    if is_terminal:
-                        return
-                    # With no keyboard, as under a service manager, the services still work.
-                    listening, presses = False, ""
-                for key in presses.replace("\r", "\n"):
-                    if key in QUIT_KEYS:
-                        spin_until(
-                            self._node, self._report, "the recorder", 120, self._launcher.check
-                        )
-                        return
-                    if key in KEYS:
-                        self._press(key)
+                self._presses.extend(key for key in keys.pressed() if key in KEYS or key in QUIT)
                 self._report()
+                if self._presses and self._may_send(self._presses[0]):
+                    if (key := self._presses.popleft()) in QUIT:
+                        return
+                    self._calls.append((key, self._clients[key].send()))
                 self._launcher.check()
                 spin_once(self._node, 0.02)
 
-    def _press(self, key: str) -> None:
-        self._calls.append((key, self._clients[key].send()))
+    def _may_send(self, key: str) -> bool:
+        """Keys act in the order pressed, but a start need not wait until an episode is saved."""
+        return not self._calls or (key == START and self._calls[-1][0] != START)
 
-    def _report(self) -> bool:
-        """Says what the recorder answered, and whether it has answered everything."""
+    def _report(self) -> None:
         while self._calls and self._calls[0][1].done():
             key, call = self._calls.popleft()
             reply = call.result()
             say(f"{KEYS[key][1]}: {reply.message}" if reply.success else reply.message)
-        return not self._calls
 
     def _show(self, array: Any) -> None:
         for status in array.status:

@@ -52,11 +52,10 @@ class StatusBoard:
                 del self._warned[name, kind]
                 if self._attended and all(name != other for other, _ in self._warned):
                     say(f"{name} is fine now")
-        flowing = session.bytes_per_s and not any(finding.blocks for finding in session.findings)
-        if self._attended and flowing and not self._told_room:
+        if session.bytes_per_s and not self._told_room:
             self._told_room = True
             rate = f"{session.bytes_per_s / 1e6:.1f} MB/s"
-            say(f"ready: at {rate}, the disk has room for {session.minutes_left:,.0f} minutes")
+            say(f"at {rate}, the disk has room for {session.minutes_left:,.0f} minutes")
 
     def _diagnostics(self) -> Any:
         session, name = self._session, recorder_status_name(self._rig)

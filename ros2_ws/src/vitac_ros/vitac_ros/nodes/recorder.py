@@ -55,11 +55,12 @@ class Recorder:
         )
         self._board = StatusBoard(node, rig, session, settings.attended)
         self._replies: list[tuple[Future[Path], Any]] = []
-        serve(node, "recorder/start", lambda: session.start(self._initial_state))
         self._serve_when_saved("recorder/stop", session.stop)
         self._serve_when_saved("recorder/success", lambda: session.label("success"))
         self._serve_when_saved("recorder/failure", lambda: session.label("failure"))
         self._serve_when_saved("recorder/discard", session.discard)
+        # Last, since calls that come together are served in this order.
+        serve(node, "recorder/start", lambda: session.start(self._initial_state))
 
     def _initial_state(self) -> dict[str, Any] | None:
         states = [m for m in self._intake.latched() if m.topic == self._state_topic]

@@ -21,6 +21,14 @@
         <transport_id>shm</transport_id>
         <transport_id>udp</transport_id>
       </userTransports>
+      <!-- A first greeting is often missed; by default the next comes 3 s later, and a killed
+           process stays listed for 20 s. -->
+      <builtin>
+        <discovery_config>
+          <leaseAnnouncement><sec>0</sec><nanosec>300000000</nanosec></leaseAnnouncement>
+          <leaseDuration><sec>5</sec></leaseDuration>
+        </discovery_config>
+      </builtin>
     </rtps>
   </participant>
 </profiles>
