@@ -56,7 +56,7 @@ def driver(node: Node, rig: Rig, settings: dict[str, Any]) -> None:
         assert size
         payloads = camera_frames(*size)
     else:
-        payloads = [codec.encode_joints(channel.joint_names, np.zeros(7), 0)]
+        payloads = [codec.encode_joints(channel.joint_names, np.zeros(len(channel.joint_names)), 0)]
     kind = message_class(codec.TYPES[channel.kind][0])
     publisher = node.create_publisher(kind, channel.topic, qos(10, reliable=is_camera))
     period, tails = period_ns(channel.rate_hz), [payload[12:] for payload in payloads]

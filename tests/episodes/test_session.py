@@ -145,16 +145,16 @@ def test_after_a_failed_write_what_came_before_is_salvaged(tmp_path, monkeypatch
     assert Episode(path).summary.topics["/joints"].messages == 99
 
 
-def test_the_file_is_synced_as_it_grows_and_the_folder_at_the_end(tmp_path, monkeypatch):
+def test_the_file_is_synced_as_it_grows_and_the_folder_at_both_ends(tmp_path, monkeypatch):
     synced = []
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append(os.path.realpath(f"/dev/fd/{fd}")))
     session = ready_session(tmp_path, MadeUpFeed())
     session.start()
     deadline = time.monotonic() + 30
-    while len(synced) < 2 and time.monotonic() < deadline:
+    while len(synced) < 3 and time.monotonic() < deadline:
         session.tick()
         time.sleep(0.01)
-    assert len(synced) >= 2 and all(name.endswith(".open") for name in synced)
+    assert synced[0] == str(tmp_path) and [name[-5:] for name in synced[1:3]] == [".open"] * 2
     session.close()
     assert synced[-2].endswith(".open") and synced[-1] == str(tmp_path)
 

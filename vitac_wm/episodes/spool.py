@@ -1,4 +1,4 @@
-"""Writes episodes behind the recorder's back, so that a slow disk never holds up its intake."""
+"""Writes episodes on other threads, so that a slow disk never holds up the recorder's intake."""
 
 import mimetypes
 import shutil
@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from vitac_wm.episodes.codec import Message
 from vitac_wm.episodes.header import Header, Outcome
-from vitac_wm.episodes.writer import EpisodeWriter, TopicInfo, episode_path, usual_name
+from vitac_wm.episodes.writer import EpisodeWriter, TopicInfo, episode_path, sync_folder, usual_name
 from vitac_wm.errors import VitacError
 
 T = TypeVar("T")
@@ -48,8 +48,8 @@ class Spool:
         self._asked_bytes += size
         return self._disk.submit(run)
 
-    def sync(self, writer: EpisodeWriter) -> "Future[None]":
-        return self._syncing.submit(writer.sync_flushed)
+    def sync(self, work: Callable[[], None]) -> "Future[None]":
+        return self._syncing.submit(work)
 
     def measure(self) -> None:
         """Brings `free_bytes` up to date, soon."""
@@ -75,11 +75,12 @@ class SpooledEpisode:
         self.failure: VitacError | None = None
         self._spool = spool
         self._writer: EpisodeWriter | None = None
-        self._synced: Future[None] | None = None
+        self._synced = spool.sync(lambda: None)
         self._flushed_s = self._synced_s = 0.0
 
         def begin() -> None:
             self._writer = writer = EpisodeWriter(spool.folder, header)
+            self._synced = spool.sync(lambda: sync_folder(spool.folder))
             for name, data in attachments.result().items():
                 writer.attach(name, mimetypes.guess_type(name)[0] or "", data)
             writer.write_static_frames(time_ns)
@@ -105,8 +106,7 @@ class SpooledEpisode:
     ) -> "Future[Path]":
         def end() -> None:
             assert self._writer
-            if self._synced:
-                self._synced.result()
+            self._synced.result()
             self._writer.finish(outcome, complete, problems)
 
         def result() -> Path:
@@ -130,10 +130,9 @@ class SpooledEpisode:
         if now_s - self._flushed_s >= FLUSH_EVERY_S:
             self._flushed_s = now_s
             writer.flush()
-            if now_s - self._synced_s >= SYNC_EVERY_S and (not self._synced or self._synced.done()):
-                if self._synced:
-                    self._synced.result()
-                self._synced, self._synced_s = self._spool.sync(writer), now_s
+            if now_s - self._synced_s >= SYNC_EVERY_S and self._synced.done():
+                self._synced.result()
+                self._synced, self._synced_s = self._spool.sync(writer.sync_flushed), now_s
 
     def _submit(self, work: Callable[[], None], size: int = 0) -> None:
         def guarded() -> None:
@@ -145,7 +144,7 @@ class SpooledEpisode:
                 kept = "; the next `vitac record` there salvages it" if self._writer else ""
                 self.failure = VitacError(f"cannot write {self.path}: {error}{kept}")
                 if self._writer:
-                    wait([self._synced] if self._synced else [])
+                    wait([self._synced])
                     self._writer.abandon()
 
         self._spool.submit(guarded, size)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import (
+    AwareDatetime,
     BaseModel,
     ConfigDict,
     Field,
@@ -49,6 +50,10 @@ class Transform(Section):
     def matrix(self) -> np.ndarray:
         return poses.from_quaternion(self.translation, self.quaternion)
 
+    @classmethod
+    def of(cls, pose: np.ndarray) -> "Transform":
+        return cls(translation=pose[:3, 3].tolist(), quaternion=poses.quaternion(pose).tolist())
+
 
 class Topic(Section):
     """A topic and its timing. In a file, the bare name will do."""
@@ -84,6 +89,11 @@ class Intrinsics(Section):
     def matrix(self) -> np.ndarray:
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
 
+    @classmethod
+    def of(cls, k: np.ndarray, distortion: Any) -> "Intrinsics":
+        terms = np.ravel(distortion).tolist()
+        return cls(fx=k[0, 0], fy=k[1, 1], cx=k[0, 2], cy=k[1, 2], distortion=terms)
+
 
 class Reduction(Section):
     """What to give up when storing a stream. By default, nothing."""
@@ -94,12 +104,29 @@ class Reduction(Section):
     jpeg_quality: int | None = Field(None, ge=1, le=100)
 
 
+class RootFrame(Section):
+    """The top of a camera driver's own frames. Its optical frame has a parent there already."""
+
+    frame: str
+    root_T_camera: Transform
+
+
+class Provenance(Section):
+    """Where a calibrated value comes from, and how good it is."""
+
+    method: Literal["board", "markerless", "easy_handeye2", "motion", "taps"]
+    date: AwareDatetime
+    quality: dict[str, float] = {}
+
+
 class Stream(Topic, Device):
     kind: StreamKind = "camera"
     size: tuple[Side, Side] | None = None
     intrinsics: Intrinsics | None = None
     parent: Literal["base", "tool"] = "base"
     parent_T_camera: Transform | None = None
+    root: RootFrame | None = None
+    calibrated: dict[Literal["pose", "latency"], Provenance] = {}
     store: Reduction = Reduction()
 
     @property

@@ -1,5 +1,6 @@
 """Records demonstrations: runs the rig and the recorder, and gives the operator keys."""
 
+import math
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,7 @@ class _Terminal:
 
     def run(self) -> None:
         for client in self._clients.values():
-            client.wait()
+            client.wait(math.inf)  # salvaging a long episode comes first
         with keyboard() as keys, self._line:
             say(HELP)
             while True:

@@ -38,7 +38,7 @@ class TriggerClient:
 
     def __init__(self, node: Node, name: str, check: Callable[[], None] = lambda: None) -> None:
         self._node, self._name, self._check = node, name, check
-        self._client = node.create_client(Trigger, name)
+        self._client: Any = node.create_client(Trigger, name)
 
     def wait(self, timeout_s: float = 60.0) -> None:
         ready = self._client.service_is_ready

@@ -82,7 +82,8 @@ class Recorder:
 
         async def reply(_: Any, response: Any) -> Any:
             try:
-                saving, saved = act(), rclpy.task.Future(executor=self._node.executor)
+                saving = act()
+                saved: Any = rclpy.task.Future(executor=self._node.executor)
                 self._replies.append((saving, saved))
                 await saved
                 response.message, response.success = str(saving.result()), True
