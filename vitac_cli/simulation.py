@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from vitac_cli.options import AsJson, OutFolder
 
@@ -54,3 +54,21 @@ def simulate(
         print(f"{count} dropped: {reason}")
     if made.dropped and not made.paths:
         raise typer.Exit(1)
+
+
+@app.command()
+def fit_look(
+    presses: Annotated[Path, Argument(metavar="DIR", help="Pictures of one ball's presses.")],
+    background: Annotated[Path, Option(help="A picture of the untouched gel.")],
+    ball_mm: Annotated[float, Option(help="The ball's diameter.")],
+    gel_width_mm: Annotated[float, Option(help="What the picture's width covers.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The look to write.")],
+) -> None:
+    """Fit the twin's tactile look to a real sensor."""
+    from vitac_bringup.twin.look_fitting import fit_look_to_files
+
+    fitted = fit_look_to_files(background, presses, ball_mm / 1000, gel_width_mm / 1000, out)
+    print(
+        f"On held-out presses, the error inside the contact is {fitted.error:.1f} grey levels, "
+        f"against {fitted.background_error:.1f} for the bare background. See {out}.png"
+    )

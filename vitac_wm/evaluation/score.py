@@ -28,8 +28,8 @@ PREDICTORS = ("model", "repeat", "shuffled", "autoencoder")
 
 def score(model: WorldModel | str | Path, *data: str | Path) -> dict[str, Any]:
     """Scores 12 predicted frames from every sixth step. docs/world-model.md lists the keys."""
-    episodes = open_dataset(*data)
     model = model if isinstance(model, WorldModel) else load_model(model)
+    episodes = open_dataset(*data)
     streams = model.config.streams
     model.config.check_episodes(episodes)
     known = set(model.config.trained_on)

@@ -38,7 +38,8 @@ class Shadow:
                         selection.samples[role][0].message.received_ns - message.received_ns
                     ) / 1e9
                     self._leads_s.append(lead_s)
-                    caption = f"imagined {abs(lead_s):.2f} s {'before' if lead_s > 0 else 'after'} it happened"
+                    order = "before" if lead_s > 0 else "after"
+                    caption = f"imagined {abs(lead_s):.2f} s {order} it happened"
             yield Pair(real, imagined, f"{episode.outcome or 'unlabelled'} trial   {caption}")
 
     def report(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The view-aware DiT: attention inside each stream, then across streams, steered through AdaLN."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import torch
 from diffusers import ConfigMixin, ModelMixin
@@ -129,7 +130,7 @@ class ViewAwareDiT(ModelMixin, ConfigMixin):
         `actions` is (batch, steps, action_size), and `sigma` the noise level, (batch,).
         """
         batch, steps = actions.shape[:2]
-        ends = [self.ends[f"of_{role}"] for role in tokens]
+        ends = [cast(StreamEnds, self.ends[f"of_{role}"]) for role in tokens]
         temb, embedded = self.time_embed(actions, sigma.repeat_interleave(steps))
         shared = torch.cat([embedded, temb], dim=-1) + self.action_embed(actions).flatten(0, 1)
         streams, conditions = [], []

@@ -1,6 +1,7 @@
 """The optimisation loop. It saves itself as it goes, and the same call carries on from there."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,7 +51,8 @@ def optimise(
         with replacing(saved) as file:
             torch.save((step, elapsed_s, [part.state_dict() for part in parts]), file)
 
-    began, saved_at_s, bad_steps, recent = time.monotonic() - elapsed_s, elapsed_s, 0, []
+    began, saved_at_s, bad_steps = time.monotonic() - elapsed_s, elapsed_s, 0
+    recent: deque[float] = deque(maxlen=50)
     with progress(stage.title) as show:
         while (done := stage.share_done(step, elapsed_s)) < 1:
             # Seeded by the step, so that a resumed run draws what an unbroken one would.
@@ -64,7 +66,8 @@ def optimise(
                 for optimiser in optimisers:
                     optimiser.param_groups[0]["lr"] = stage.learning_rate * factor
                     optimiser.step()
-                bad_steps, recent = 0, [*recent[-49:], loss.item()]
+                bad_steps = 0
+                recent.append(loss.item())
                 show(done, f"step {step}, loss {np.mean(recent):.4g}")
             elif (bad_steps := bad_steps + 1) > MOST_BAD_STEPS_IN_A_ROW:
                 raise VitacError("the loss stays infinite; check the data with `vitac inspect`")
@@ -77,7 +80,8 @@ def optimise(
 
 
 def _optimisers(network: nn.Module) -> list[torch.optim.Optimizer]:
-    hidden, others = [], []
+    hidden: list[Tensor] = []
+    others: list[Tensor] = []
     for name, weight in network.named_parameters():
         is_hidden = (
             weight.ndim == 2 and min(weight.shape) >= NARROWEST_HIDDEN and "ends." not in name

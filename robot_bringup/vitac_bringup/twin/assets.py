@@ -1,7 +1,8 @@
-"""What a lab brings into the twin's scene: scanned meshes, and a calibration board."""
+"""What a lab brings into the twin's scene: photos, scanned meshes, and a calibration board."""
 
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -9,6 +10,7 @@ import mujoco
 import numpy as np
 
 from vitac_bringup.twin.options import Board, Mesh
+from vitac_bringup.twin.robot import FINGERS
 from vitac_bringup.twin.shapes import (
     BOX,
     CAPSULE,
@@ -27,6 +29,12 @@ MAX_MESH_FACES = 50_000
 _MESH = mujoco.mjtGeom.mjGEOM_MESH
 
 
+def read_picture(path: Path) -> np.ndarray:
+    if not path.is_file() or (bgr := cv2.imread(str(path))) is None:
+        raise VitacError(f"no picture at {path}; give a JPEG or PNG file")
+    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+
+
 def replace_with_meshes(
     spec: mujoco.MjSpec, stage: Stage, task: str, meshes: Mapping[str, Mesh]
 ) -> None:
@@ -36,6 +44,9 @@ def replace_with_meshes(
             if name not in stage.parts:
                 raise unknown("object for a mesh", key, (f"{task}/{part}" for part in stage.parts))
             _replace(spec, stage.parts[name], mesh)
+            # A curved hull meets a gel at fewer points than a box does, and would sink through.
+            for side in FINGERS:
+                spec.geom(f"{side}_gel").solimp = (0.93, 0.995, 0.0012, 0.5, 2)
 
 
 def _replace(spec: mujoco.MjSpec, part: Part, mesh: Mesh) -> None:

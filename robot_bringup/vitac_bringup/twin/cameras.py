@@ -7,6 +7,7 @@ import cv2
 import mujoco
 import numpy as np
 
+from vitac_bringup.twin.assets import read_picture
 from vitac_bringup.twin.options import CameraOptions, Randomise
 from vitac_bringup.twin.physics import Physics
 from vitac_bringup.twin.rendering import Renderer
@@ -33,9 +34,7 @@ class Camera:
         self._mounted = self.parent_T_camera = stream.parent_T_camera.matrix
         self._backdrop = None
         if backdrop and not self._on_tool:
-            if not backdrop.is_file() or (photo := cv2.imread(str(backdrop))) is None:
-                raise VitacError(f"no picture at {backdrop}; the backdrop is a JPEG or PNG file")
-            self._backdrop = fit_image(photo, self.drawn_size)[::-1, :, ::-1].copy()
+            self._backdrop = cv2.flip(fit_image(read_picture(backdrop), self.drawn_size), 0)
 
     def remount(self, randomise: Randomise, rng: np.random.Generator) -> None:
         shift, turn = rng.uniform(-1, 1, (2, 3)) * [[randomise.camera_m], [randomise.camera_rad]]
@@ -56,7 +55,7 @@ class Camera:
             np.copyto(rgb, self._backdrop, where=depth[..., None] >= 1)
         rgb = cv2.flip(rgb, 0)
         if self._distortion.any():
-            rgb = cv2.remap(rgb, self._lens, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+            rgb = cv2.remap(rgb, self._lens, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
         return fit_image(rgb, self.size)
 
     @cached_property

@@ -19,7 +19,7 @@ def is_chosen(seed: int, share: float, irrational: float = _GOLDEN_RATIO) -> boo
 
 
 class ScriptedPolicy:
-    """One trial's expert. For the share `failures` of seeds, it makes one of the task's mistakes."""
+    """One trial's expert. For the share `failures` of seeds, it makes a mistake of its task's."""
 
     def __init__(
         self, task: str, seed: int, failures: float, rate_hz: float, sites: Callable[[], Sites]

@@ -22,7 +22,7 @@ def shifted(pose: np.ndarray, by: ArrayLike, turn: ArrayLike = (0, 0, 0)) -> np.
 class Hand:
     """Plans ahead of the arm. Each move reads the objects' true poses as it is first asked for.
 
-    The object to pick up has two sites: `grip`, where the tool takes it, and `tip`, its working end.
+    The object to pick up has two sites: `grip`, where it is held, and `tip`, its working end.
     """
 
     def __init__(

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from vitac_wm.errors import VitacError, unknown
+from vitac_wm.files import replacing
 from vitac_wm.geometry.images import Size
 
 LOOK_VERSION = 1
@@ -25,7 +26,7 @@ class Look:
     marker_pitch_m: float = 0.0  # none at 0
 
     def save(self, path: str | Path) -> None:
-        with Path(path).open("wb") as file:
+        with replacing(Path(path)) as file:
             np.savez_compressed(file, version=LOOK_VERSION, **vars(self))
 
 
@@ -110,6 +111,6 @@ class Painter:
         if (markers := self._markers) is not None:
             if shear_m is not None:
                 source = self._pixels - shear_m / self._pixel_m.astype(np.float32)
-                markers = cv2.remap(markers, source, None, cv2.INTER_LINEAR, None, cv2.BORDER_WRAP)  # type: ignore[call-overload]
+                markers = cv2.remap(markers, source, None, cv2.INTER_LINEAR, None, cv2.BORDER_WRAP)
             colour *= markers[..., None]
         return (colour + 0.5).clip(0, 255).astype(np.uint8)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ from vitac_bringup.twin.start import Start
 from vitac_bringup.twin.twin import Twin
 from vitac_wm.episodes import Episode, Header, PolicyInfo, Step, open_dataset, write_episode
 from vitac_wm.episodes.contact import Reference, reference_attachments
+from vitac_wm.episodes.labels import discard
+from vitac_wm.episodes.salvage import salvage_folder
 from vitac_wm.episodes.writer import episode_path
 from vitac_wm.errors import VitacError
 from vitac_wm.policies import SCRIPTED, ReplayPolicy, check_policy, load_policy
@@ -90,7 +93,9 @@ class _Simulator:
         start = Start.model_validate(header.initial_state)
         name = f"{self.task}-{start.seed:06d}-{header.id[:8]}"
         if (path := episode_path(self.out, name)).exists():
-            return path
+            if Episode(path).summary.complete:
+                return path
+            discard(path)  # salvaged from a killed run
         max_steps = round(self.rig.task(self.task).time_limit_s * self.rig.rate_hz)
         steps = list(roll_out(self.twin, policy, self.twin.reset(start), max_steps))
         if reason := self.twin.physics.fault or self._broken_render(steps):
@@ -136,6 +141,7 @@ def simulate(
     # Bad settings fail here, once, and not in every worker.
     simulator.twin.reset(0), simulator.own_policy, simulator.rig.task(task)
     jobs = _jobs(task, episodes, seed, starts)[shard[0] :: shard[1]]
+    salvage_folder(out)
     result = Simulated()
     with _running(simulator, jobs, workers or len(os.sched_getaffinity(0))) as finished:
         for outputs in track(finished, f"Simulating {task}", len(jobs)):
@@ -156,7 +162,7 @@ def _jobs(task: str, count: int | None, seed: int, starts: str | Path | None) ->
     found = {s.model_dump_json(): s for s in map(Start.model_validate, filter(None, states))}
     if not found:
         raise VitacError(f"{starts} holds no twin episode of {task!r} to take a start from")
-    return [*found.values()][:count]
+    return list(islice(found.values(), count))
 
 
 @contextmanager

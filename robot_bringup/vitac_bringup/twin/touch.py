@@ -27,18 +27,16 @@ class TactileSensor:
         if not (stream.size and finger):
             raise VitacError(f"the twin's {role} needs a size, and options.finger: left or right")
         self.options, self.finger = options, finger
-        upright: Size = (
-            (stream.size[1], stream.size[0]) if options.quarter_turns % 2 else stream.size
-        )
         self.drawn_size: Size = (
             round(options.gel_m[0] / FELT_PIXEL_M),
             round(options.gel_m[1] / FELT_PIXEL_M),
         )
-        self._size = upright
-        self._painter = Painter(load_look(options.look), upright, options.gel_m)
+        self._size, across, along = stream.size, *options.gel_m
+        turned_m = (along, across) if options.quarter_turns % 2 else (across, along)
+        self._painter = Painter(load_look(options.look), self._size, turned_m)
         self._coarse: Size = (self.drawn_size[0] // 4, self.drawn_size[1] // 4)
         self._places = ((np.indices(self._coarse).T + 0.5) / self._coarse - 0.5) * options.gel_m
-        self.untouched = self._turn(self._painter.paint(np.zeros(upright[::-1], np.float32)))
+        self.untouched = self._painter.paint(np.zeros(self._size[::-1], np.float32))
 
     def capture(self, physics: Physics, renderer: Renderer) -> np.ndarray:
         force, torque = physics.gel_loads[self.finger]
@@ -49,8 +47,10 @@ class TactileSensor:
         gaps = renderer.distances(pose, self.options.gel_m, self.drawn_size, GEL_THICKNESS_M)
         pressed = indentation(gaps, -force[2], FELT_PIXEL_M**2)
         shear = self._shear(pressed, force[:2], torque[2])
+        for _ in range(self.options.quarter_turns):
+            pressed, shear = np.rot90(pressed), np.rot90(shear)[..., ::-1] * np.float32((1, -1))
         pressed = cv2.resize(pressed, self._size, interpolation=cv2.INTER_AREA)
-        return self._turn(self._painter.paint(pressed, cv2.resize(shear, self._size)))
+        return self._painter.paint(pressed, cv2.resize(shear, self._size))
 
     def _shear(self, pressed: np.ndarray, force: np.ndarray, twist_nm: float) -> np.ndarray:
         """How far the gel's skin is dragged, in metres: fully in the contact, less around it."""
@@ -61,9 +61,6 @@ class TactileSensor:
         turning = self._places[..., ::-1] * (-1, 1) * (twist_nm * TWIST_RAD_PER_NM)
         dragged = (force * SHEAR_M_PER_N + turning) * (grip / max(grip.max(), 1e-6))[..., None]
         return (np.tanh(dragged / SHEAR_REACH_M) * SHEAR_REACH_M).astype(np.float32)
-
-    def _turn(self, image: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(np.rot90(image, self.options.quarter_turns))
 
 
 def indentation(gaps_m: np.ndarray, force_n: float, pixel_m2: float) -> np.ndarray:

@@ -62,10 +62,10 @@ class Twin:
         return Start(task=self.task_name, seed=seed, joints=tuple(joints), placements=placements)
 
     def reset(self, start: Start | int) -> Observation:
-        """All that follows depends only on the start, or the seed that draws it, and the actions."""
+        """All that follows depends only on the actions and this start, or the seed for one."""
         self.start = self.draw_start(start) if isinstance(start, int) else start
         self.task = self._task_type()
-        gels = {sensor.finger: sensor.options for sensor in self.gels.values()}
+        gels = {str(sensor.finger): sensor.options for sensor in self.gels.values()}
         model = build_model(self.rig, self.options, gels, self.task, self.start)
         self.physics = Physics(model, self.start.joints, min(OPEN_M, self.rig.gripper.max_width_m))
         self.gate = Gate(self.rig.limits, self.physics.state())

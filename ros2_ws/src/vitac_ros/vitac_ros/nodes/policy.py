@@ -1,4 +1,4 @@
-"""The policy node: on `policy/run`, one rollout on the rig, each chunk published as a plan first."""
+"""The policy node: on `policy/run`, one rollout on the rig. Each chunk is a plan first."""
 
 import json
 import time

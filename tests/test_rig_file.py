@@ -1,0 +1,53 @@
+import pytest
+
+from vitac_wm.errors import VitacError
+from vitac_wm.rig import read_rig
+
+RIG = """\
+name: 0123
+step_delay_s: 5e-2
+streams:
+  main: &camera
+    topic: /camera/image_raw
+    options: {serial: 001234}
+  side: {<<: *camera, topic: /side/image_raw}
+  tactile_left: /gel/image
+extra_topics:
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_as_people_type_and_save_it(tmp_path, encoding, newline):
+    (tmp_path / "rig.yaml").write_text(RIG, encoding=encoding, newline=newline)
+    rig = read_rig(tmp_path / "rig.yaml")
+    assert (rig.name, rig.step_delay_s, rig.extra_topics) == ("0123", 0.05, ())
+    assert (rig.streams["side"].topic, rig.streams["side"].options) == (
+        "/side/image_raw",
+        {"serial": "001234"},
+    )
+    assert [stream.kind for stream in rig.streams.values()] == ["camera", "camera", "tactile"]
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        (
+            RIG.replace("    topic", "    topci"),
+            "line 5: unknown key 'topci' (did you mean 'topic'?)",
+        ),
+        (RIG + "name: again", "line 10: key 'name' repeats line 1"),
+        (RIG + "rate_hz: fast", "line 10: rate_hz: "),
+        (RIG + "limits: {step: 1}", "valid: force_n, "),
+        (RIG + "version: 2", "reads rig version 1, not 2"),
+        ("streams: [", "is not valid YAML"),
+        ("", "holds no settings"),
+        ("a: &a [*a]", "repeats itself without end"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(tmp_path, text, words):
+    (tmp_path / "rig.yaml").write_text(text)
+    with pytest.raises(VitacError) as raised:
+        read_rig(tmp_path / "rig.yaml")
+    assert words in str(raised.value)
+    assert "\n" not in str(raised.value)
