@@ -80,9 +80,9 @@ def test_faults_reach_the_screen_the_diagnostics_and_the_episode(stack, tmp_path
 
     # The driver comes back with another QoS.
     lab.end(first)
+    lab.until(lambda: "silent" in lab.status("main"))
     lab.set_faults()
     lab.drivers(only=["joints", "pose", "main", "tactile_left"], best_effort=["main"])
-    lab.until(lambda: "silent" in lab.status("main"))
     lab.until(lambda: lab.status("main") == "OK")
     lab.call("stop")
     summary = Episode(path).summary

@@ -115,9 +115,11 @@ def _mapped_files() -> set[tuple[int, int]]:
     mapped = set()
     for process in Path("/proc").iterdir():
         with suppress(OSError):
-            maps = process / "maps"
-            found = re.findall(rb"(\w+):(\w+) (\d+) +/dev/shm/fast", maps.read_bytes())
-            mapped |= {(os.makedev(int(a, 16), int(b, 16)), int(inode)) for a, b, inode in found}
+            for line in (process / "maps").read_bytes().splitlines():
+                if b" /dev/shm/fast" in line:
+                    device, inode = line.split()[3:5]
+                    major, minor = (int(part, 16) for part in device.split(b":"))
+                    mapped.add((os.makedev(major, minor), int(inode)))
     return mapped
 
 

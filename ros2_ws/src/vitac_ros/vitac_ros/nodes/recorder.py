@@ -16,6 +16,7 @@ from std_srvs.srv import Trigger
 from vitac_ros.intake import Intake
 from vitac_ros.node import run, spin_once, stop_flag
 from vitac_ros.status import StatusBoard
+from vitac_ros.topics import INITIAL_STATE
 from vitac_ros.triggers import serve
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.header import PolicyInfo, Source
@@ -25,7 +26,6 @@ from vitac_wm.errors import VitacError
 from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 
-INITIAL_STATE = "initial_state"
 TICK_S = 0.02
 
 
