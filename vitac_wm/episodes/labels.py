@@ -1,14 +1,15 @@
 """What is said about an episode after it is finished. It goes in a small file beside it."""
 
-import os
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from vitac_wm.episodes.header import Outcome
 from vitac_wm.episodes.writer import sync_folder
 from vitac_wm.errors import VitacError
+from vitac_wm.files import write_whole
+from vitac_wm.rig.results import Result
 
 TRASH = ".trash"
 
@@ -18,6 +19,8 @@ class Labels(BaseModel):
 
     version: Literal[1] = 1
     outcome: Outcome | None = None
+    calibration: list[Result] = []
+    steps: int | None = None  # a corrected latency can add or take one at either end
 
 
 def labels_path(episode: Path) -> Path:
@@ -36,14 +39,16 @@ def read_labels(episode: Path) -> Labels:
         raise VitacError(f"{path}: {place}{fault['msg']}") from None
 
 
-def set_outcome(episode: Path, outcome: Outcome | None) -> None:
-    draft = labels_path(episode).with_suffix(".draft")
-    with draft.open("w") as file:
-        file.write(Labels(outcome=outcome).model_dump_json(indent=2))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(labels_path(episode))
+def update_labels(episode: Path, **changes: Any) -> None:
+    """Keeps the fields that it is not given."""
+    labels = read_labels(episode).model_copy(update=changes)
+    text = labels.model_dump_json(indent=2, include={"version", *labels.model_fields_set})
+    write_whole(labels_path(episode), text.encode())
     sync_folder(episode.parent)
+
+
+def set_outcome(episode: Path, outcome: Outcome | None) -> None:
+    update_labels(episode, outcome=outcome)
 
 
 def move_to_trash(path: Path) -> Path:

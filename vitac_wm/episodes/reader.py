@@ -27,6 +27,7 @@ from vitac_wm.errors import VitacError, unknown
 from vitac_wm.geometry.actions import Action
 from vitac_wm.progress import say
 from vitac_wm.rig import channels
+from vitac_wm.rig.results import calibrated
 
 ActionSource = Literal["applied", "requested", "measured"]
 
@@ -79,6 +80,11 @@ class Episode:
             self.rig = self.header.rig
             self.is_recounted = summary is None
             self.summary = summary or self._recount(contents)
+        self.recorded_rig = self.rig
+        if (labels := read_labels(self.path)).calibration:
+            # In the header too, since caches key on it and exports copy it.
+            self.rig = self.header.rig = calibrated(self.rig, labels.calibration)
+            self.summary.steps = labels.steps or self.summary.steps
 
     def _recount(self, contents: Contents) -> Summary:
         tally = Tally(self.rig)

@@ -24,14 +24,15 @@ class Camera:
     def __init__(
         self, role: str, stream: Stream, options: CameraOptions, backdrop: Path | None
     ) -> None:
-        if not (stream.size and stream.intrinsics and stream.parent_T_camera):
+        mounted = options.true_pose or stream.parent_T_camera
+        if not (stream.size and stream.intrinsics and mounted):
             raise VitacError(f"the twin's {role} needs size, intrinsics and parent_T_camera")
         self.options, self.size, self._on_tool = options, stream.size, stream.parent == "tool"
         factor = 2 if self.size[0] <= LARGEST_SUPERSAMPLED_WIDTH else 1
         self.drawn_size: Size = (self.size[0] * factor, self.size[1] * factor)
         self._k = fit_intrinsics(stream.intrinsics.matrix, self.size, self.drawn_size)
         self._distortion = np.array(stream.intrinsics.distortion)
-        self._mounted = self.parent_T_camera = stream.parent_T_camera.matrix
+        self._mounted = self.parent_T_camera = mounted.matrix
         self._backdrop = None
         if backdrop and not self._on_tool:
             self._backdrop = cv2.flip(fit_image(read_picture(backdrop), self.drawn_size), 0)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError
 
 from vitac_wm.errors import VitacError
-from vitac_wm.rig.schema import Section
+from vitac_wm.rig.schema import Section, Transform
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -40,11 +40,14 @@ class SceneOptions(Section):
     meshes: dict[str, Mesh] = {}  # by `task/object`
     backdrop: Path | None = None
     board: Board | None = None  # in place of the task's objects
+    # The RMS error of the reported tool pose on each axis, in metres and radians.
+    pose_noise: tuple[NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0)
 
 
 class CameraOptions(Section):
     noise: float = Field(0.8, ge=0, le=50)  # grey levels
     delay_s: float = Field(0.0, ge=0, le=1)  # how much older a picture is than its stamp
+    true_pose: Transform | None = None  # where it is, whatever parent_T_camera or a result says
 
 
 class TactileOptions(Section):

@@ -1,6 +1,7 @@
 """The twin as an environment: it starts from a seed or a saved start, and executes actions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -17,7 +18,7 @@ from vitac_bringup.twin.touch import TactileSensor
 from vitac_wm.episodes import Observation, Outcome, Step
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.geometry import kinematics, poses
-from vitac_wm.geometry.actions import Action
+from vitac_wm.geometry.actions import Action, RobotState
 from vitac_wm.rig import Rig
 
 TOOL_START = Region((0.5, 0.02, 0.0), spread=(0.03, 0.04, 0.25))
@@ -92,7 +93,17 @@ class Twin:
             for role, sensor in self._sensors.items()
         }
         instruction = self.rig.task(self.task_name).instruction
-        return Observation(images, self.physics.state(), instruction=instruction)
+        return Observation(images, self.reported_state(), instruction=instruction)
+
+    def reported_state(self) -> RobotState:
+        """Like a real arm's, the error depends on the joints, so waiting does not average it."""
+        state, (metres, radians) = self.physics.state(), self.options.pose_noise
+        if not (metres or radians):
+            return state
+        waves = np.random.default_rng(self.start.seed).normal(0, 8, (13, 8))
+        error = np.sqrt(2) * np.sin(waves @ np.append(self.physics.data.qpos[:7], 1))
+        pose = state.base_T_tool @ poses.from_rotvec(metres * error[:3], radians * error[3:6])
+        return replace(state, base_T_tool=pose, joints=state.joints + radians / 2 * error[6:])
 
     def execute(self, chunk: Sequence[Action], count: int) -> list[Step]:
         steps = []

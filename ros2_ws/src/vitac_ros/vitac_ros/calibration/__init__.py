@@ -1,0 +1,1 @@
+"""The parts of calibration that need the live rig."""

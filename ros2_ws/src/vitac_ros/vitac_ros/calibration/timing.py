@@ -1,0 +1,107 @@
+"""Measures the delays of the live rig's cameras, or of its tactile sensors."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from vitac_calibration import latency
+from vitac_calibration.latency import Series
+from vitac_calibration.report import Report, provenance
+from vitac_calibration.results import adopt, own_rig
+from vitac_ros.calibration.moving import Consent, Mover, check_movable
+from vitac_ros.calibration.watching import Reading, Watch, watching
+from vitac_wm.episodes import codec
+from vitac_wm.errors import VitacError, unknown
+from vitac_wm.geometry import poses
+from vitac_wm.geometry.actions import Action
+from vitac_wm.progress import say
+from vitac_wm.rig import Rig
+from vitac_wm.rig.results import Result
+
+SWAY_M, SWAY_S = 0.03, 1.6
+TAP_S = 1.9
+
+
+def measure_latency(
+    rig_file: str | Path,
+    roles: Sequence[str] = (),
+    taps: bool = False,
+    seconds: float | None = None,
+    move: bool = False,
+    consent: Consent | None = None,
+) -> tuple[list[Report], dict[str, str]]:
+    """The results, saved beside the rig file, and why any other stream has none."""
+    rig, kind = own_rig(rig_file), "tactile" if taps else "camera"
+    valid = [role for role, stream in rig.streams.items() if stream.kind == kind]
+    if strangers := set(roles) - set(valid):
+        raise unknown(f"{kind} stream", min(strangers), valid)
+    if not valid or (taps and not rig.gripper.state):
+        raise VitacError(f"the rig needs a {kind} stream{' and gripper.state' * taps}")
+    if move:
+        check_movable(rig)
+    with watching(rig, roles or valid) as watch:
+        readings = record_motion(watch, taps, seconds or (40 if taps else 12), move, consent)
+    reports, failures = [], {}
+    for role in roles or valid:
+        try:
+            reports.append(adopt(Report(delay_of(rig, role, readings)), rig_file))
+        except VitacError as error:
+            failures[role] = str(error)
+    return reports, failures
+
+
+def record_motion(
+    watch: Watch, taps: bool, seconds: float, move: bool, consent: Consent | None = None
+) -> dict[str, list[Reading]]:
+    readings: dict[str, list[Reading]] = defaultdict(list)
+
+    def keep(name: str, reading: Reading) -> None:
+        if name in watch.rig.streams:
+            reading = reading._replace(value=latency.thumbnail(codec.decode_image(reading.value)))
+        readings[name].append(reading)
+
+    what = "close and open the gripper" if taps else f"sway {SWAY_M * 100:.0f} cm up and sideways"
+    mover = Mover(watch, what, consent, grips=taps) if move else None
+    watch.listener = keep
+    if not mover:
+        told = (
+            "close the gripper on something hard and open it" if taps else "move the arm to and fro"
+        )
+        say(f"for {seconds:g} s, {told}, again and again")
+        ends_s = watch.now_s + seconds
+        watch.wait_for(lambda: watch.now_s > ends_s, "the time to pass", seconds + 5)
+        return readings
+    start, period_s = mover.start, TAP_S if taps else SWAY_S
+
+    def action(time_s: float) -> Action:
+        phase = 2 * np.pi * time_s / period_s
+        if taps:  # from open, and ending open
+            return Action(start.base_T_tool, start.gripper_m * (np.cos(phase) > -0.2))
+        shift = SWAY_M * (1 - np.cos(phase)) / 2 * np.array([0, 1, 1])
+        return Action(poses.from_rpy(shift) @ start.base_T_tool, start.gripper_m)
+
+    mover.follow(action, np.ceil(seconds / period_s) * period_s)
+    return readings
+
+
+def delay_of(rig: Rig, role: str, readings: dict[str, list[Reading]]) -> Result:
+    def series(name: str) -> Series:
+        return Series(*(np.array([reading[n] for reading in readings[name]]) for n in (0, 2)))
+
+    by_taps, seen = rig.streams[role].kind == "tactile", series(role)
+    if by_taps:
+        delay = latency.tap_delay(series("gripper"), seen)
+    else:
+        delay = latency.motion_delay(series("pose"), seen)
+    transit_s = np.median([reading.received_s - reading.time_s for reading in readings[role]])
+    # A step must wait for the picture nearest to it, which may be half a frame later.
+    wait_s = delay.seconds + transit_s + np.median(np.diff(seen.times)) / 2
+    quality = {"uncertainty_ms": delay.doubt_s * 1000}
+    return Result(
+        stream=role,
+        provenance=provenance("taps" if by_taps else "motion", quality),
+        latency_s=round(delay.seconds, 4),
+        step_delay_s=np.ceil(np.clip(wait_s, 0, 5) * 100) / 100,
+    )
