@@ -51,3 +51,11 @@ def test_a_fault_is_named_with_its_place(tmp_path, text, words):
         read_rig(tmp_path / "rig.yaml")
     assert words in str(raised.value)
     assert "\n" not in str(raised.value)
+
+
+def test_a_file_in_a_drivers_options_is_found_beside_the_rig_file(tmp_path):
+    (tmp_path / "lab.jpg").touch()
+    (tmp_path / "rig.yaml").write_text("name: lab.jpg\narm: {options: {a: lab.jpg, b: 10.0.0.2}}")
+    rig = read_rig(tmp_path / "rig.yaml")
+    assert rig.arm.options == {"a": str(tmp_path / "lab.jpg"), "b": "10.0.0.2"}
+    assert rig.name == "lab.jpg"

@@ -16,6 +16,8 @@ from vitac_wm.model.transformer import ViewAwareDiT
 #: The robot's state is one more stream, of one token. A rig cannot use this role.
 STATE = "state"
 LATENT_STEPS = HORIZON // FRAMES_PER_LATENT
+PATCH = 4  # latent pixels in a token
+ERASERS = FRAMES_PER_LATENT * PATCH
 # Keeps a dimension that never moved in training from exploding when it does.
 SMALLEST_SPREAD = 1e-3
 LARGEST_STANDARD_VALUE = 10.0
@@ -68,33 +70,27 @@ class WorldModel(nn.Module):
         super().__init__()
         self.config, shape = config, config.architecture
         self.autoencoder = Autoencoder(shape.latent_channels, shape.autoencoder_width)
-        # Tokens a step, and values for a token in the context and in each predicted frame.
-        patch = 4 * shape.latent_channels
-        sizes = {
-            r: (s.size[0] * s.size[1] // TOKEN_PX**2, patch, patch)
-            for r, s in config.streams.items()
+        changes = FRAMES_PER_LATENT * PATCH * shape.latent_channels
+        inputs = PATCH * shape.latent_channels + changes
+        # For each stream: tokens a latent step, and the values in a token's change.
+        self._tokens = {
+            r: (s.size[0] * s.size[1] // TOKEN_PX**2, changes) for r, s in config.streams.items()
         }
-        sizes[STATE] = 1, motion.CONTEXT_SIZE, motion.CHANGE_SIZE
-        self._token_shapes = {
-            r: (LATENT_STEPS, n, FRAMES_PER_LATENT * out) for r, (n, _, out) in sizes.items()
-        }
+        streams = {r: (n, inputs, changes + ERASERS) for r, (n, _) in self._tokens.items()}
+        state_changes = FRAMES_PER_LATENT * motion.CHANGE_SIZE
+        self._tokens[STATE] = 1, state_changes
         self.transformer = ViewAwareDiT(
-            streams={
-                r: (n, c + FRAMES_PER_LATENT * out, FRAMES_PER_LATENT * out)
-                for r, (n, c, out) in sizes.items()
-            },
+            streams=streams | {STATE: (1, motion.CONTEXT_SIZE + state_changes, state_changes)},
             steps=LATENT_STEPS,
             action_size=FRAMES_PER_LATENT * motion.ACTION_SIZE + motion.CONTEXT_SIZE,
             **shape.model_dump(exclude={"latent_channels", "autoencoder_width"}),
         )
-        self.scales = nn.ModuleDict({"actions": Standardiser(motion.ACTION_SIZE)})
-        for role, (_, context, change) in sizes.items():
-            self.scales[f"context_{role}"] = Standardiser(
-                context if role == STATE else shape.latent_channels
-            )
-            self.scales[f"change_{role}"] = Standardiser(
-                change if role == STATE else shape.latent_channels
-            )
+        sizes = {
+            f"{kind}_{r}": shape.latent_channels for r in streams for kind in ("context", "change")
+        }
+        sizes |= {"context_state": motion.CONTEXT_SIZE, "change_state": motion.CHANGE_SIZE}
+        sizes |= {"actions": motion.ACTION_SIZE}
+        self.scales = nn.ModuleDict({name: Standardiser(size) for name, size in sizes.items()})
 
     def scale(self, name: str) -> Standardiser:
         scale = self.scales[name]
@@ -155,7 +151,21 @@ class WorldModel(nn.Module):
         actions = to_tokens(self.scale("actions").as_input(inputs.actions))
         steering = torch.cat([actions, contexts[STATE]], dim=-1)[:, :, 0]
         with self.mixed_precision():
-            return self.transformer(tokens, inputs.present, steering, sigma)
+            outputs = self.transformer(tokens, inputs.present, steering, sigma)
+        return {
+            role: output if role == STATE else self._erasing(role, output, contexts[role])
+            for role, output in outputs.items()
+        }
+
+    def _erasing(self, role: str, output: Tensor, context: Tensor) -> Tensor:
+        """One number for each latent pixel says how much of the context to take away.
+
+        Where a thing has moved on, the network then need not redraw it in negative.
+        """
+        drawn, erased = output.tensor_split([output.shape[-1] - ERASERS], dim=-1)
+        units = self.scale(f"context_{role}").spread / self.scale(f"change_{role}").spread
+        before = context.unflatten(-1, (1, PATCH, -1)) * units
+        return drawn - (erased.unflatten(-1, (FRAMES_PER_LATENT, PATCH, 1)) * before).flatten(-3)
 
     @torch.no_grad()
     def predict(
@@ -169,7 +179,7 @@ class WorldModel(nn.Module):
         """One sampling step gives the expected future; more give a sample of it."""
         inputs, batch = self.inputs(latents, present, first, commands), len(first)
         noisy = {
-            r: torch.randn(batch, *self._token_shapes[r], device=self.device)
+            r: torch.randn(batch, LATENT_STEPS, *self._tokens[r], device=self.device)
             for r in inputs.context
         }
         for sigma, lower in pairwise(np.linspace(1, 0, sampling_steps + 1).tolist()):

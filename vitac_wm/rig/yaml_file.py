@@ -1,8 +1,9 @@
 """Reads a rig file, and says where it is wrong."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -13,6 +14,7 @@ from vitac_wm.rig.schema import Rig
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 100_000
 Place = tuple[str | int, ...]
+S = TypeVar("S", bound=BaseModel)
 
 
 def read_rig(path: str | Path) -> Rig:
@@ -32,15 +34,26 @@ def read_rig(path: str | Path) -> Rig:
     try:
         return Rig.model_validate(_plain(root, (), lines, path))
     except ValidationError as invalid:
-        # A misspelt key also shows as a missing one; the misspelling is the cause.
-        fault = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-        place = fault["loc"]
+        place, reason = describe_fault(Rig, invalid)
         line = next(lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in lines)
-        if fault["type"] == "extra_forbidden":
-            reason = str(unknown("key", str(place[-1]), _keys_at(place[:-1])))
-        else:
-            reason = f"{'.'.join(map(str, place))}: {fault['msg'].removeprefix('Value error, ')}"
         raise VitacError(f"{path}, line {line}: {reason}") from None
+
+
+def parse_options(section: type[S], options: Mapping[str, Any], owner: str) -> S:
+    """A driver's own options, checked as the rest of the file is. `owner` is the device's key."""
+    try:
+        return section.model_validate(options)
+    except ValidationError as invalid:
+        raise VitacError(f"{owner}.options: {describe_fault(section, invalid)[1]}") from None
+
+
+def describe_fault(section: type[BaseModel], invalid: ValidationError) -> tuple[Place, str]:
+    # A misspelt key also shows as a missing one; the misspelling is the cause.
+    fault = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    place = fault["loc"]
+    if fault["type"] == "extra_forbidden":
+        return place, str(unknown("key", str(place[-1]), _keys_at(section, place[:-1])))
+    return place, f"{'.'.join(map(str, place))}: {fault['msg'].removeprefix('Value error, ')}"
 
 
 def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], path: Path) -> Any:
@@ -51,7 +64,7 @@ def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], path: Path) -
     if isinstance(node, yaml.SequenceNode):
         return [_plain(item, (*place, n), lines, path) for n, item in enumerate(node.value)]
     if not isinstance(node, yaml.MappingNode):
-        return node.value
+        return _located(node.value, path.parent) if "options" in place else node.value
     merged: dict[str, Any] = {}
     section: dict[str, Any] = {}
     for key, value in node.value:
@@ -69,8 +82,13 @@ def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], path: Path) -
     return merged | section
 
 
-def _keys_at(place: Place) -> list[str]:
-    section: type[BaseModel] = Rig
+def _located(value: str, folder: Path) -> str:
+    """A driver's option that names a file beside the rig file works from any working folder."""
+    is_file = Path(value).suffix and os.path.isfile(folder / value)  # noqa: PTH113  # never raises
+    return str((folder / value).absolute()) if is_file else value
+
+
+def _keys_at(section: type[BaseModel], place: Place) -> list[str]:
     parts = iter(place)
     for part in parts:
         annotation = section.model_fields[str(part)].annotation

@@ -1,11 +1,10 @@
 """The twin driver's own options in a rig file: under `arm`, and under each stream."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from vitac_wm.errors import VitacError
 from vitac_wm.rig.schema import Section, Transform
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -57,13 +56,3 @@ class TactileOptions(Section):
     gel_m: tuple[PositiveFloat, PositiveFloat] = (0.024, 0.032)  # across and along the finger
     offset_m: float = Field(0.0, ge=-0.02, le=0.02)  # of the gel's centre, towards the fingertip
     quarter_turns: int = Field(0, ge=0, le=3)  # anticlockwise, from the fingertip pointing down
-
-
-S = TypeVar("S", bound=Section)
-
-
-def parse_options(section: type[S], options: dict[str, Any], owner: str) -> S:
-    try:
-        return section.model_validate(options)
-    except ValidationError as invalid:
-        raise VitacError(f"{owner}.options: {invalid}") from None

@@ -8,7 +8,7 @@ import numpy as np
 
 from vitac_bringup.gate import Gate
 from vitac_bringup.twin.cameras import Camera
-from vitac_bringup.twin.options import CameraOptions, SceneOptions, TactileOptions, parse_options
+from vitac_bringup.twin.options import CameraOptions, SceneOptions, TactileOptions
 from vitac_bringup.twin.physics import Physics
 from vitac_bringup.twin.rendering import Renderer
 from vitac_bringup.twin.scene import build_model
@@ -20,6 +20,7 @@ from vitac_wm.errors import VitacError, unknown
 from vitac_wm.geometry import kinematics, poses
 from vitac_wm.geometry.actions import Action, RobotState
 from vitac_wm.rig import Rig
+from vitac_wm.rig.yaml_file import parse_options
 
 TOOL_START = Region((0.5, 0.02, 0.0), spread=(0.03, 0.04, 0.25))
 OPEN_M = 0.072
