@@ -19,7 +19,7 @@ from pydantic import (
 from vitac_wm.errors import unknown
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.images import Size
-from vitac_wm.geometry.limits import Limits, Vector3
+from vitac_wm.geometry.limits import Limits, Vector3, Vector7
 
 RIG_VERSION = 1
 MAX_IMAGE_SIDE = 8192
@@ -188,6 +188,7 @@ class Commands(Section):
 class Task(Section):
     instruction: str = ""
     time_limit_s: PositiveFloat = 60.0
+    start_joints_rad: Vector7 | None = None
 
 
 class Rig(Section):
@@ -199,6 +200,7 @@ class Rig(Section):
     discovery: Literal["localhost", "subnet"] = "localhost"
     arm: Arm = Arm()
     gripper: Gripper = Gripper()
+    leader: Device | None = None
     commands: Commands = Commands()
     streams: dict[Role, Stream] = {}
     extra_topics: tuple[TopicName, ...] = ()
