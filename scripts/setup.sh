@@ -13,7 +13,7 @@ fi
 
 missing=()
 if command -v dpkg-query >/dev/null; then
-  for package in libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri libopengl0 iproute2; do
+  for package in libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri libopengl0 libusb-1.0-0 iproute2; do
     [ "$(dpkg-query -W -f='${db:Status-Status}' $package 2>/dev/null)" = installed ] ||
       missing+=("$package")
   done

@@ -11,6 +11,8 @@ from vitac_wm.errors import VitacError
 EXTRA_OF_MODULE = {
     "rclpy": "ros",
     "mujoco": "twin",
+    "pyrealsense2": "realsense",
+    **dict.fromkeys(("pymodbus", "serial"), "robotiq"),
     **dict.fromkeys(("torch", "diffusers", "accelerate", "safetensors"), "model"),
     **dict.fromkeys(("pyarrow", "h5py"), "formats"),
 }
