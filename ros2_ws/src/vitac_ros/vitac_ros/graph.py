@@ -4,16 +4,19 @@ import json
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from vitac_ros.launcher import Process
 from vitac_ros.transport import environment
-from vitac_wm.errors import unknown
+from vitac_wm.errors import VitacError, unknown
 from vitac_wm.rig import Rig
 
-DRIVERS = ("twin",)
+ARMS, GRIPPERS = ("franka",), ("robotiq",)
+CAMERAS = ("gelsight", "realsense", "uvc", "xense", "zed", "zed_uvc")
+DRIVER_NODES = ("twin", "arm", "leader", "gripper", "camera")
 # Long enough for a slow disk to take all that the recorder still holds.
 RECORDER_GRACE_S = 120.0
 
@@ -23,11 +26,32 @@ def processes(rig: Rig, nodes: Mapping[str, Mapping[str, Any]]) -> list[Process]
 
     The rig alone decides whether a driver runs; `nodes` only gives it settings.
     """
-    drivers = {d.driver for d in (rig.arm, rig.gripper, *rig.streams.values()) if d.driver}
-    if strangers := drivers.difference(DRIVERS):
-        raise unknown("driver", min(strangers), DRIVERS)
-    names = [*sorted(drivers), *(name for name in nodes if name not in DRIVERS)]
-    return [node_process(name, rig, nodes.get(name, {})) for name in names]
+    check_drivers(rig)
+    runs = {
+        "twin": any(d.driver == "twin" for d in (rig.arm, rig.gripper, *rig.streams.values())),
+        "arm": rig.arm.driver in ARMS,
+        "leader": rig.leader is not None,
+        "gripper": rig.gripper.driver in GRIPPERS,
+    }
+    roles = [role for role, stream in rig.streams.items() if stream.driver in CAMERAS]
+    return [
+        *(node_process(name, rig, nodes.get(name, {})) for name in runs if runs[name]),
+        *(replace(node_process("camera", rig, {"role": r}), name=f"{r}_camera") for r in roles),
+        *(node_process(name, rig, nodes[name]) for name in nodes if name not in DRIVER_NODES),
+    ]
+
+
+def check_drivers(rig: Rig) -> None:
+    """A real leader may drive the twin. Nothing else that is real may share its topics."""
+    devices = [(rig.arm, ARMS), (rig.gripper, GRIPPERS)]
+    drivers = set()
+    for device, known in [*devices, *((stream, CAMERAS) for stream in rig.streams.values())]:
+        if device.driver:
+            if device.driver not in (*known, "twin"):
+                raise unknown("driver", device.driver, (*known, "twin"))
+            drivers.add(device.driver)
+    if "twin" in drivers and (real := sorted(drivers - {"twin"})):
+        raise VitacError(f"the rig mixes the twin with {', '.join(real)}; use one or the other")
 
 
 def node_process(name: str, rig: Rig, settings: Mapping[str, Any]) -> Process:
