@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from vitac_cli import calibration, data, exporting, learning, robot, simulation
+from vitac_cli import bringup, calibration, data, exporting, learning, robot, simulation
 from vitac_wm.errors import VitacError
 
 EXTRA_OF_MODULE = {
@@ -24,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (robot, simulation, data, exporting, learning, calibration):
+for group in (bringup, robot, simulation, data, exporting, learning, calibration):
     app.add_typer(group.app)
 
 

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.rig.schema import Rig
@@ -15,6 +15,8 @@ MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 100_000
 Place = tuple[str | int, ...]
 S = TypeVar("S", bound=BaseModel)
+#: For a driver's option that people may begin with `~`.
+FilePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
 
 
 def read_rig(path: str | Path) -> Rig:
@@ -84,7 +86,8 @@ def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], path: Path) -
 
 def _located(value: str, folder: Path) -> str:
     """A driver's option that names a file beside the rig file works from any working folder."""
-    is_file = Path(value).suffix and os.path.isfile(folder / value)  # noqa: PTH113  # never raises
+    is_path = Path(value).suffix or "/" in value
+    is_file = is_path and os.path.isfile(folder / value)  # noqa: PTH113  # never raises
     return str((folder / value).absolute()) if is_file else value
 
 

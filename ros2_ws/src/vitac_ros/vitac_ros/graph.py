@@ -9,13 +9,14 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from vitac_bringup.devices.cameras import CAMERAS, camera_of
+from vitac_bringup.devices.robotiq import Robotiq
 from vitac_ros.launcher import Process
 from vitac_ros.transport import environment
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.rig import Rig
 
 ARMS, GRIPPERS = ("franka",), ("robotiq",)
-CAMERAS = ("gelsight", "realsense", "uvc", "xense", "zed", "zed_uvc")
 DRIVER_NODES = ("twin", "arm", "leader", "gripper", "camera")
 # Long enough for a slow disk to take all that the recorder still holds.
 RECORDER_GRACE_S = 120.0
@@ -33,12 +34,55 @@ def processes(rig: Rig, nodes: Mapping[str, Mapping[str, Any]]) -> list[Process]
         "leader": rig.leader is not None,
         "gripper": rig.gripper.driver in GRIPPERS,
     }
-    roles = [role for role, stream in rig.streams.items() if stream.driver in CAMERAS]
+    if runs["gripper"]:
+        Robotiq(rig.gripper)  # a mistake in its options is found before anything starts
+    cameras = [camera_process(rig, role) for role in camera_roles(rig)]
+    described = [topic for role in camera_roles(rig) for topic in camera_topics(rig, role)]
+    recorded = rig.model_copy(update={"extra_topics": (*rig.extra_topics, *described)})
     return [
         *(node_process(name, rig, nodes.get(name, {})) for name in runs if runs[name]),
-        *(replace(node_process("camera", rig, {"role": r}), name=f"{r}_camera") for r in roles),
-        *(node_process(name, rig, nodes[name]) for name in nodes if name not in DRIVER_NODES),
+        *cameras,
+        *(
+            node_process(name, recorded if name == "recorder" else rig, nodes[name])
+            for name in nodes
+            if name not in DRIVER_NODES
+        ),
     ]
+
+
+def driver_processes(rig: Rig) -> list[Process]:
+    """The drivers alone. A twin shows its first task."""
+    return processes(rig, {"twin": {"task": next(iter(rig.tasks), "cuboid")}})
+
+
+def is_running(rig: Rig, name: str) -> bool:
+    """Whether this computer has that node already, as beside a `vitac record`."""
+    from vitac_ros.node import _only_one
+
+    try:
+        with _only_one(rig.resolve(name)):
+            return False
+    except VitacError:
+        return True
+
+
+def camera_roles(rig: Rig) -> list[str]:
+    return [role for role, stream in rig.streams.items() if stream.driver in CAMERAS]
+
+
+def camera_topics(rig: Rig, role: str) -> tuple[str, str]:
+    """Its camera info and its locked settings, beside its images. Episodes keep both."""
+    folder = rig.resolve(rig.streams[role].topic).rpartition("/")[0]
+    return f"{folder}/camera_info", f"{folder}/settings"
+
+
+def camera_process(rig: Rig, role: str) -> Process:
+    camera_of(role, rig.streams[role])
+    for other in camera_roles(rig):
+        if other != role and camera_topics(rig, other) == camera_topics(rig, role):
+            fix = f"name their topics as in {role}/image_raw"
+            raise VitacError(f"streams {role} and {other} would share one camera_info; {fix}")
+    return replace(node_process("camera", rig, {"role": role}), name=f"{role}_camera")
 
 
 def check_drivers(rig: Rig) -> None:
