@@ -172,25 +172,43 @@ def _running(
     if min(workers, len(jobs)) <= 1:
         yield map(simulator.run, jobs)
         return
-    # Spawned, because an OpenGL context does not survive a fork.
-    settings = [getattr(simulator, name) for name in simulator.__dataclass_fields__]
-    context = multiprocessing.get_context("spawn")
-    with context.Pool(min(workers, len(jobs)), _start_worker, settings) as pool:
-        yield pool.imap(_work, jobs)
-        pool.close()
-        pool.join()
+    # loky, since an OpenGL context does not survive a fork, and `spawn` runs the user's script
+    # again. A worker whose parent was killed ends after the time-out.
+    pool = loky.ProcessPoolExecutor(
+        min(workers, len(jobs)),
+        timeout=10,
+        initializer=_start_worker,
+        initargs=[replace(simulator)],
+    )
+    waiting: deque[Future[list[Path | str]]] = deque()
+
+    def results() -> Iterator[list[Path | str]]:
+        for job in jobs:
+            waiting.append(pool.submit(_work, job))
+            if len(waiting) > JOBS_AHEAD * workers:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+    try:
+        yield results()
+    except loky.BrokenProcessPool:
+        raise VitacError("a worker was killed; run the command again to resume") from None
+    finally:
+        for future in waiting:
+            future.cancel()
+        pool.shutdown()
 
 
 _simulator: _Simulator
 
 
-def _start_worker(*settings: Any) -> None:
+def _start_worker(simulator: _Simulator) -> None:
     global _simulator
-    # The parent ends its workers, and each then deletes the file that it has open.
+    # On Ctrl-C the parent lets each worker finish its episode.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     cv2.setNumThreads(0)
-    _simulator = _Simulator(*settings)
+    _simulator = simulator
 
 
 def _work(job: int | Start) -> list[Path | str]:
