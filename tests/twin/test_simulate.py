@@ -1,7 +1,9 @@
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -117,3 +119,19 @@ def test_without_a_gl_driver_the_error_names_the_package(tmp_path):
     assert result.returncode == 1
     assert "apt install libegl1" in result.stderr
     assert len(result.stderr.splitlines()) == 1
+
+
+def test_a_plain_script_may_use_several_workers_and_ctrl_c_leaves_whole_files(tmp_path):
+    script = "from vitac_bringup.twin.simulate import simulate\nprint('ran')\n"
+    (tmp_path / "mine.py").write_text(script + "simulate('cuboid', 500, 'out', workers=2)")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    run = subprocess.Popen(
+        [sys.executable, "mine.py"], cwd=tmp_path, start_new_session=True, **pipes
+    )
+    while run.poll() is None and not list(tmp_path.glob("out/*.mcap")):
+        time.sleep(0.02)
+    os.killpg(run.pid, signal.SIGINT)
+    assert run.communicate(timeout=60)[0] == b"ran\n"
+    files = list((tmp_path / "out").iterdir())
+    assert 0 < len(files) < 30
+    assert all(file.suffix == ".mcap" and Episode(file).summary.complete for file in files)

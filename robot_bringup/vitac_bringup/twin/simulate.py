@@ -1,20 +1,19 @@
 """Twin episodes without ROS, on all cores. An episode depends only on its seed."""
 
 import hashlib
-import multiprocessing
 import os
 import signal
-import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import cv2
+import loky
 import numpy as np
 
 from vitac_bringup.rigs import load_rig
@@ -33,6 +32,7 @@ from vitac_wm.rig import Rig
 from vitac_wm.rollout import Policy, roll_out
 
 MAX_EPISODES = 1_000_000
+JOBS_AHEAD = 3
 # A picture with less contrast than this, in grey levels, shows nothing.
 FLATTEST_PICTURE = 3.0
 
@@ -60,6 +60,11 @@ class _Simulator:
     @cached_property
     def own_policy(self) -> Policy | None:
         return None if self.policy == SCRIPTED else load_policy(self.policy)
+
+    def check(self) -> None:
+        """Bad settings fail here, once, and not in every worker."""
+        self.twin.reset(0)
+        _ = self.own_policy
 
     def run(self, job: int | Start) -> list[Path | str]:
         """The trial's file and its counterfactual's, or for either the reason to drop it."""
@@ -138,8 +143,7 @@ def simulate(
         raise VitacError(f"counterfactuals is a share from 0 to 1, not {counterfactuals:g}")
     if not 0 <= shard[0] < shard[1]:
         raise VitacError("a shard is an index from 0 and a count of hosts, such as 0 4")
-    # Bad settings fail here, once, and not in every worker.
-    simulator.twin.reset(0), simulator.own_policy, simulator.rig.task(task)
+    simulator.check()
     jobs = _jobs(task, episodes, seed, starts)[shard[0] :: shard[1]]
     salvage_folder(out)
     result = Simulated()

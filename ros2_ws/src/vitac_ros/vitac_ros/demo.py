@@ -41,7 +41,7 @@ def demo(
     )
     video = Path(live["video"]).rename(folder / "real-beside-imagined.mp4")
     say("[4/4] Scoring the model on episodes that it has not seen")
-    simulate(task, episodes, folder / "held-out", seed=HELD_OUT_SEED, failures=FAILURES)
+    simulate(task, episodes, folder / "held-out", seed=HELD_OUT_SEED, failures=FAILURES, workers=1)
     before, after = (score(name, folder / "held-out") for name in ("pretrained", model))
     report = folder / "report.md"
     report.write_text(
