@@ -4,7 +4,9 @@ import json
 
 import numpy as np
 
+from vitac_calibration import handeye
 from vitac_calibration.samples import Samples
+from vitac_calibration.solve import solve
 from vitac_wm.geometry import poses
 
 
@@ -54,3 +56,24 @@ def ethz_streams(data):
         folder = data / "handeye_ethz" / name
         tables = [np.loadtxt(next(folder.glob(f"*{e}.csv")), delimiter=",") for e in endings]
         yield name, *((t[:, 0], poses.from_quaternion(t[:, 1:4], t[:, 4:8])) for t in tables)
+
+
+def held_out_mm(samples, method=None):
+    """How far each board's centre lands from the others' mean, by a calibration without it."""
+    tools = samples.base_T_tool
+    arm = tools if samples.mount == "wrist" else poses.invert(tools)
+    seen, misses = np.array([sample.camera_T_board for sample in samples.samples]), []
+    for n in range(len(arm)):
+        others = np.arange(len(arm)) != n
+        if method:
+            camera = handeye.closed_form(arm[others], seen[others], method)
+        else:
+            rest = samples.samples[:n] + samples.samples[n + 1 :]
+            camera = solve(samples.model_copy(update={"samples": rest})).fit.parent_T_camera
+        centres = arm @ camera @ seen @ (*samples.board.centre, 1)
+        misses.append(np.linalg.norm(centres[n] - centres[others].mean(0)))
+    return 1000 * np.mean(misses)
+
+
+def best_closed_form_mm(samples):
+    return min(held_out_mm(samples, method) for method in handeye.CLOSED_FORMS)

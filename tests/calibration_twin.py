@@ -109,3 +109,17 @@ def sightings(twin, role, count, seed):
         samples=[Sample(base_T_tool=state.base_T_tool.tolist()) for state, _ in rows],
     )
     return samples, Sightings({n: corners for n, (_, corners) in enumerate(rows)}, size=stream.size)
+
+
+def corrupt(samples, count, rng):
+    """In turn: a pose from another sample's moment, one that is far off, and one a little off."""
+    tools, chosen = samples.base_T_tool, rng.permutation(len(samples.samples))[:count]
+    for kind, number in enumerate(chosen):
+        stale = poses.interpolate(tools[number], tools[number - 1], 0.5)
+        wrong = (
+            stale,
+            displaced(tools[number], 0.1, 20, rng),
+            displaced(tools[number], 0.008, 1, rng),
+        )
+        samples.samples[number].base_T_tool = wrong[kind % 3].tolist()
+    return sorted(chosen.tolist())

@@ -108,7 +108,7 @@ def latency(
     rig: RigName,
     stream: Annotated[list[str] | None, Option(metavar="ROLE", help="By default, all.")] = None,
     taps: Annotated[bool, Option("--taps", help="Tactile sensors, and not cameras.")] = False,
-    seconds: Annotated[float | None, Option(min=5, max=300, help="[12; with --taps 40]")] = None,
+    seconds: Annotated[float | None, Option(min=5, max=300, help="[15; with --taps 40]")] = None,
     move: Move = False,
     as_json: AsJson = False,
 ) -> None:
@@ -146,7 +146,7 @@ def show(rig: RigName, as_json: AsJson = False) -> None:
     if as_json:
         print(json.dumps({"results": [r.as_json() for r in reports], "commands": commands}))
     else:
-        print(*reports or ["no results yet"], *commands, sep="\n")
+        print("\n".join(map(str, reports)) or "no results yet", *commands, sep="\n")
 
 
 @calibrate.command()

@@ -95,7 +95,7 @@ class Detector:
         for legacy in sorted(self._detectors, key=lambda legacy: legacy != self.legacy):
             pixels, ids = self._detectors[legacy].detectBoard(grey)[:2]
             if ids is not None and len(ids) >= FEWEST_CORNERS:
-                points = self.board.points[ids.ravel()]
+                points = self.board.points[ids.ravel().astype(int)]
                 if _spans_a_plane(points):
                     self.legacy = legacy
                     return Corners(points, pixels.reshape(-1, 2).astype(float) - _corner_bias())

@@ -1,4 +1,4 @@
-"""Samples as they are taken: each is on the disk at once, and the operator hears what is missing."""
+"""Samples as they are taken: each is saved at once, and the operator hears what is missing."""
 
 from pathlib import Path
 
@@ -59,7 +59,8 @@ class Collection:
         pose = state.base_T_tool.tolist()
         sample = Sample(base_T_tool=pose, image=name, joints=joints, gripper_m=state.gripper_m)
         self.samples.samples.append(sample)
-        self.samples.intrinsics = lens and Lens(k=lens.matrix.tolist(), d=lens.distortion)
+        if lens:
+            self.samples.intrinsics = Lens(k=lens.matrix.tolist(), d=lens.distortion)
         self.samples.save(self._folder)
         say(diagnosis.advice(self.samples.base_T_tool, self._cells))
         return corners

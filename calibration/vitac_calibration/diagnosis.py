@@ -42,7 +42,7 @@ def advice(base_T_tool: np.ndarray, cells_seen: np.ndarray) -> str:
     if degrees < GOOD_SPREAD_DEG:
         axes = " or ".join(np.delete(list("xyz"), np.abs(direction).argmax()))
         return f"{state}; next, turn the tool 20° or more about its {axes} axis"
-    if not cells_seen.all():
+    if cells_seen.sum() < 6:  # fingers or the arm may hide the rest
         row, column = np.argwhere(~cells_seen)[0]
         place = f"{('top', 'middle', 'bottom')[row]} {('left', 'centre', 'right')[column]}"
         return f"{state}; next, bring the board to the {place} of the picture"
@@ -82,7 +82,7 @@ def check_conventions(views: Views) -> None:
     best = other if misses[other] < misses[views.mount] / 2 else views.mount
     if misses[best] > 2 * WORST_HELD_OUT_M:
         return
-    camera_m, board_m = (np.linalg.norm(pose[:3, 3]) for pose in starts[best][:2])
+    camera_m, board_m = (float(np.linalg.norm(pose[:3, 3])) for pose in starts[best][:2])
     on_tool_m, on_base_m = (camera_m, board_m) if best == "wrist" else (board_m, camera_m)
     if best == other and on_tool_m > on_base_m:
         raise VitacError("base_T_tool looks inverted; give the tool's pose in the base frame")

@@ -65,8 +65,8 @@ def find_landmarks(samples: Samples, folder: Path) -> Landmarks | None:
         return None
     greys = [read_picture(folder, str(sample.image)) for sample in pictured]
     gradient = _gradient(np.sort(greys, axis=0)[len(greys) // 2])
-    slopes = (np.int16(8 * gradient[..., axis]) for axis in (0, 1))
-    is_edge = cv2.Canny(*slopes, 12 * FAINTEST, 16 * FAINTEST, L2gradient=True)
+    across, down = cv2.split((8 * gradient).astype(np.int16))
+    is_edge = cv2.Canny(across, down, 12 * FAINTEST, 16 * FAINTEST, L2gradient=True)
     places = np.argwhere(is_edge[REACH_PX:-REACH_PX, REACH_PX:-REACH_PX]) + REACH_PX
     if not len(places):
         return None

@@ -39,6 +39,9 @@ class _File(BaseModel):
 def use_file(path: Path, rig: str | Path, role: str | None = None) -> Report:
     is_ours = path.suffix.lower() == ".json"
     result = read_json(Result, path) if is_ours else read_calib(path, load_rig(rig), role)
+    stream = load_rig(rig).streams.get(role or str(result.stream))
+    if result.quantity == "latency" and stream and stream.driver == "twin":
+        raise VitacError("the twin has its own delays; measure them with `vitac calibrate latency`")
     return adopt(Report(result), rig, role)
 
 

@@ -9,6 +9,7 @@ noise is comes from the data (restricted maximum likelihood).
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -69,7 +70,7 @@ class Fit:
 
 
 def closed_form(arm: np.ndarray, camera_T_board: np.ndarray, method: str) -> np.ndarray | None:
-    parts = [list(p) for m in (arm, camera_T_board) for p in (m[:, :3, :3], m[:, :3, 3:])]
+    parts: Any = [list(p) for m in (arm, camera_T_board) for p in (m[:, :3, :3], m[:, :3, 3:])]
     with suppress(cv2.error, ValueError):
         turn, shift = cv2.calibrateHandEye(*parts, method=CLOSED_FORMS[method])
         if np.isfinite(turn).all() and np.isfinite(shift).all() and np.linalg.det(turn) > 0.5:

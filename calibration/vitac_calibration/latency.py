@@ -5,16 +5,19 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from scipy.interpolate import make_interp_spline
+from scipy.interpolate import Akima1DInterpolator
 from scipy.optimize import minimize_scalar
 
 from vitac_calibration.handeye import LEVER_M
 from vitac_wm.errors import VitacError
 
 LONGEST_S = 0.5
-WORST_DOUBT_S = 0.01
+APART_S = 0.3
+# Scatter does not show all: in the twin, some 1 ms of error repeat from run to run.
+LEAST_DOUBT_S, WORST_DOUBT_S = 0.001, 0.005
 LEAST_MOTION_M = 0.003
-FEWEST_FRAMES, FEWEST_TAPS, BLOCKS = 40, 6, 8
+FEWEST_FRAMES, FEWEST_TAPS, FEWEST_DIRECTIONS = 40, 6, 3
+BLOCKS = 6
 
 
 class Series(NamedTuple):
@@ -23,7 +26,7 @@ class Series(NamedTuple):
 
     def tidied(self) -> "Series":
         """In order, without repeated stamps or values that are no numbers."""
-        values = np.asarray(self.values, float)
+        values = np.asarray(self.values, np.result_type(self.values, np.float32))
         finite = np.flatnonzero(np.isfinite(values).all(tuple(range(1, values.ndim))))
         kept = finite[np.unique(self.times[finite], return_index=True)[1]]
         return Series(self.times[kept], values[kept])
@@ -36,7 +39,8 @@ class Delay(NamedTuple):
 
 def thumbnail(rgb: np.ndarray) -> np.ndarray:
     """All that the estimators need of a picture."""
-    return cv2.GaussianBlur(cv2.resize(rgb, (32, 24), interpolation=cv2.INTER_AREA), (0, 0), 1)
+    small = cv2.resize(rgb, (32, 24), interpolation=cv2.INTER_AREA)
+    return cv2.GaussianBlur(small.astype(np.float32), (0, 0), 2)
 
 
 def pose_values(base_T_tool: np.ndarray) -> np.ndarray:
@@ -45,8 +49,9 @@ def pose_values(base_T_tool: np.ndarray) -> np.ndarray:
 
 def _components(values: np.ndarray, least_share: float, most: int) -> np.ndarray:
     flat = values.reshape(len(values), -1)
-    scores, sizes, _ = np.linalg.svd(flat - flat.mean(0), full_matrices=False)
-    return (scores * sizes)[:, sizes >= least_share * sizes[0]][:, :most]
+    flat = flat - flat.mean(0)
+    _, sizes, axes = np.linalg.svd(flat[:: len(flat) // 100 + 1], full_matrices=False)
+    return flat @ axes[sizes >= least_share * sizes[0]][:most].T
 
 
 def motion_delay(arm: Series, camera: Series) -> Delay:
@@ -65,34 +70,57 @@ def motion_delay(arm: Series, camera: Series) -> Delay:
     # A faint direction of motion is mostly the controller's lag, which would mimic a delay.
     path = _components(pose_values(arm.values), 0.1, 12)
     if path[:, 0].std() < LEAST_MOTION_M:
-        raise VitacError("the arm hardly moved; move it to and fro by some centimetres")
-    place = make_interp_spline(arm.times - arm.times[0], path / path[:, 0].std(), k=1)
-    count = path.shape[1]
-    degrees = range(1, {1: 8, 2: 5, 3: 4}.get(count, 2))
+        raise VitacError("the arm hardly moved; move it about by some centimetres")
+    # A compliant arm's tool tilts a little with its speed. Along one line that is just like a
+    # delay: in the twin, like one of up to 14 ms.
+    if (count := path.shape[1]) < FEWEST_DIRECTIONS:
+        raise VitacError("the arm moved in a line or a plane; move and turn it in all directions")
+    place = Akima1DInterpolator(arm.times - arm.times[0], path / path[:, 0].std(), method="makima")
+    degrees = (1, 2, 3) if count == FEWEST_DIRECTIONS else (1, 2)
     terms = [list(t) for d in degrees for t in combinations_with_replacement(range(count), d)]
 
-    def misfits(delay_s: float) -> np.ndarray:
-        """For each frame. Changes are compared, so that slow drift does not count."""
+    # Changes are compared, so that slow drift does not count.
+    apart = int(np.clip(APART_S / np.median(np.diff(times)), 1, len(times) // 4))
+    effects = seen[apart:] - seen[:-apart]
+    weights = np.ones((len(effects), 1))
+
+    def residuals(delay_s: float) -> np.ndarray:
         at = place(times - delay_s)
         causes = np.column_stack([at[:, term].prod(1) for term in terms])
-        causes, effects = causes[3:] - causes[:-3], seen[3:] - seen[:-3]
-        return np.square(effects - causes @ np.linalg.lstsq(causes, effects, None)[0]).sum(1)
+        causes = causes[apart:] - causes[:-apart]
+        return effects - causes @ np.linalg.lstsq(weights * causes, weights * effects, None)[0]
+
+    def misfit(delay_s: float) -> float:
+        return np.square(weights * residuals(delay_s)).sum()
 
     grid = np.arange(-LONGEST_S, LONGEST_S, 0.01)
-    costs = np.array([misfits(delay_s).sum() for delay_s in grid])
+    rough = min(grid, key=misfit)
+    for _ in range(3):  # what is noisy, and the frames that are wild, count for less
+        sizes, axes = np.linalg.eigh(np.atleast_2d(np.cov((weights * residuals(rough)).T)))
+        effects = effects @ axes / np.sqrt(sizes + 1e-3 * sizes[-1] + 1e-18)
+        misses = np.square(residuals(rough)).sum(1, keepdims=True)
+        weights = 1 / np.sqrt(1 + misses / (4 * np.median(misses) + 1e-18))
+    costs = np.array([misfit(delay_s) for delay_s in grid])
     rough = grid[costs.argmin()]
-    if costs.min() >= 0.7 * costs.max() or costs.argmin() in (0, len(grid) - 1):
+    rivals = costs[np.abs(grid - rough) > 0.15]
+    if costs.min() >= 0.3 * rivals.min() or costs.argmin() in (0, len(grid) - 1):
         raise VitacError(
             f"its pictures do not follow the arm's motion within {LONGEST_S} s; "
-            "move the arm to and fro in its view, with all else still"
+            "move the arm about in its view, with all else still"
         )
-    bounds = rough - 0.01, rough + 0.01
-    best = minimize_scalar(lambda d: misfits(d).sum(), bounds=bounds, options={"xatol": 1e-5}).x
-    # How far each stretch of the recording would pull the answer gives the standard error.
-    before, here, after = (misfits(best + step) for step in (-0.01, 0, 0.01))
-    pulls = [part.sum() for part in np.array_split((after - before) / 2, BLOCKS)]
-    doubt_s = 0.01 * np.std(pulls, ddof=1) * np.sqrt(BLOCKS) / (before - 2 * here + after).sum()
-    return _checked(best, abs(doubt_s), "move faster, for longer, along one line")
+
+    def nearest_best() -> float:
+        bounds = rough - 0.05, rough + 0.05
+        return minimize_scalar(misfit, bounds=bounds, options={"xatol": 1e-5}).x
+
+    # The jackknife, over stretches of the recording.
+    best, whole, without = nearest_best(), weights, []
+    for block in np.array_split(np.arange(len(whole)), BLOCKS):
+        weights = whole.copy()
+        weights[block] = 0
+        without.append(nearest_best())
+    doubt_s = np.std(without) * np.sqrt(BLOCKS - 1)
+    return _checked(best, doubt_s, "move and turn the tool in all directions, for longer")
 
 
 def tap_delay(width: Series, gel: Series) -> Delay:
@@ -139,4 +167,4 @@ def _spans(series: Series, level: float) -> np.ndarray:
 def _checked(seconds: float, doubt_s: float, advice: str) -> Delay:
     if not doubt_s <= WORST_DOUBT_S:
         raise VitacError(f"its delay is uncertain by {doubt_s * 1000:.0f} ms; {advice}")
-    return Delay(float(seconds), float(doubt_s))
+    return Delay(float(seconds), float(np.hypot(doubt_s, LEAST_DOUBT_S)))

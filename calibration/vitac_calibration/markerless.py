@@ -23,8 +23,12 @@ from vitac_wm.progress import track
 
 MOST_VIEWS = 30
 # For each round: how many times smaller the arm is drawn, and how far an edge pulls, in pixels.
-COARSE = [(4, 30.0), (4, 20.0), (4, 12.0), (4, 8.0), (2, 5.0), (2, 3.0), (2, 2.0)]
-FINE = [(1, 2.0), (1, 1.0), (1, 1.0)]
+# Before each stage the masks are found again, with a better idea of what is background.
+STAGES = [
+    [(4, 30.0), (4, 20.0), (4, 15.0), (4, 10.0), (4, 8.0), (4, 6.0)],
+    [(4, 8.0), (4, 6.0), (2, 4.0), (2, 2.0)],
+    [(1, 2.0), (1, 1.0), (1, 1.0)],
+]
 WORST_OUTLINE_PX = 3.0
 
 
@@ -62,12 +66,13 @@ class _Outliner:
         return pose
 
     def refine(
-        self, pose: np.ndarray, fields: list[np.ndarray], shrink: int, reach_px: float
+        self, pose: np.ndarray, fields: list[np.ndarray], shrink: int, reach_px: float, rough: bool
     ) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray, np.ndarray]]]:
         """Also each view's misses, slopes and weights. A seventh unknown is how much fatter the
         masks are than the model."""
         depths, k = self.draw(pose, shrink)
-        outlines = [_points(depth, masks.outline(depth > 0), k, pose) for depth in depths]
+        usable = ~_still(depths) if rough else True
+        outlines = [_points(depth, masks.outline(depth > 0) & usable, k, pose) for depth in depths]
         fatter = -shrink / 2  # an outline's pixels lie that far inside it
         for _ in range(6):
             terms = []
@@ -84,9 +89,14 @@ class _Outliner:
         return pose, terms
 
 
+def _still(pictures: list[np.ndarray]) -> np.ndarray:
+    """Where the arm is so often that it may pass for the background."""
+    return np.mean([picture > 0 for picture in pictures], axis=0) > 1 / 3
+
+
 def _moving(pictures: list[np.ndarray]) -> list[np.ndarray]:
-    still = sum(picture > 0 for picture in pictures) > len(pictures) / 3
-    return [(picture > 0) & ~still for picture in pictures]
+    elsewhere = ~_still(pictures)
+    return [(picture > 0) & elsewhere for picture in pictures]
 
 
 def _points(depth: np.ndarray, chosen: np.ndarray, k: np.ndarray, pose: np.ndarray) -> np.ndarray:
@@ -149,14 +159,12 @@ def solve_markerless(
 
     seen, fields = scene.masks()
     pose = outliner.centre(stream.parent_T_camera.matrix, seen)
-    for number, (shrink, reach_px) in track(
-        enumerate(COARSE + FINE), "Fitting", len(COARSE + FINE)
-    ):
-        if number in (len(COARSE) - 3, len(COARSE)):
-            # Now that it is known roughly where the arm is, the rest is surely background.
+    for stage, rounds in track(enumerate(STAGES), "Fitting", len(STAGES)):
+        if stage:
             fields.clear()
             seen, fields = scene.masks([depth > 0 for depth in outliner.draw(pose, 4)[0]])
-        pose, terms = outliner.refine(pose, fields, shrink, reach_px)
+        for shrink, reach_px in rounds:
+            pose, terms = outliner.refine(pose, fields, shrink, reach_px, rough=not stage)
 
     without = np.array([_step(terms[:n] + terms[n + 1 :]) for n in range(len(terms))])
     covariance = np.cov(without.T, bias=True) * (len(terms) - 1)  # the jackknife's
@@ -168,7 +176,7 @@ def solve_markerless(
     )
     good = errors_px <= min(WORST_OUTLINE_PX, max(1.0, 3 * np.median(errors_px)))
     for n, depth in enumerate(outliner.draw(pose, 1)[0]):
-        edges = (np.argwhere(masks.outline(m))[:, ::-1] for m in (seen[n], depth > 0))
+        edges = masks.outline(seen[n]), masks.outline(depth > 0)
         write_overlay(out, numbers[n], scene.pictures[n].copy(), *edges, good[n])
     if (~good).mean() > diagnosis.MOST_OUTLIERS:
         raise VitacError(

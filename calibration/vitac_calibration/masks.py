@@ -52,7 +52,7 @@ class Scene:
         if not found:
             background, known = self._background(roughly)
             found = [_changed(picture, background) & known for picture in self.pictures]
-        unknown = cv2.dilate(np.uint8(~(known & self._inside)), np.ones((7, 7), np.uint8)) > 0
+        unknown = grown(~(known & self._inside), 3)
         return found, [_distances(mask, unknown) for mask in found]
 
     def _background(self, roughly: Sequence[np.ndarray] | None) -> tuple[np.ndarray, np.ndarray]:
@@ -61,10 +61,7 @@ class Scene:
         for n, picture in enumerate(stack):
             near = np.zeros_like(free, bool)
             if roughly:
-                near = (
-                    cv2.resize(cv2.dilate(np.uint8(roughly[n]), _SQUARE, iterations=2), self.size)
-                    > 0
-                )
+                near = cv2.resize(grown(roughly[n], 2).view(np.uint8), self.size) > 0
             picture[near] = 255
             free += ~near
         stack.sort(axis=0, kind="stable")
@@ -78,13 +75,18 @@ def _changed(picture: np.ndarray, background: np.ndarray) -> np.ndarray:
     # An edge is where the change is half of its height nearby, whatever the contrast.
     floor = max(FAINTEST_CHANGE, 4 * np.median(change[::8, ::8]))
     mask = (change > floor) & (change > cv2.dilate(change, _SQUARE, iterations=2) // 2)
-    mask |= cv2.erode(np.uint8(change > floor), _SQUARE, iterations=2) > 0
-    return cv2.morphologyEx(np.uint8(mask), cv2.MORPH_OPEN, _SQUARE) > 0
+    mask |= ~grown(change <= floor, 2)
+    return grown(~grown(~mask, 1), 1)
+
+
+def grown(mask: np.ndarray, pixels: int) -> np.ndarray:
+    return cv2.dilate(mask.astype(np.uint8), _SQUARE, iterations=pixels) > 0
 
 
 def _distances(mask: np.ndarray, unknown: np.ndarray) -> np.ndarray:
     inside, outside = (
-        cv2.distanceTransform(np.uint8(m), cv2.DIST_L2, cv2.DIST_MASK_5) for m in (mask, ~mask)
+        cv2.distanceTransform(m.astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
+        for m in (mask, ~mask)
     )
     field = cv2.GaussianBlur(np.where(mask, 0.5 - inside, outside - 0.5).clip(-999, 999), (0, 0), 1)
     field[unknown] = np.nan
@@ -101,5 +103,5 @@ def read_field(field: np.ndarray, pixels: np.ndarray) -> np.ndarray:
 def outline(mask: np.ndarray) -> np.ndarray:
     """The mask's outermost pixels, but not along the picture's border."""
     return mask & (
-        cv2.erode(np.uint8(mask), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))) == 0
+        cv2.erode(mask.astype(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))) == 0
     )

@@ -8,6 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from vitac_calibration.masks import grown
 from vitac_calibration.samples import PARENT_OF, Samples, write_picture
 from vitac_wm.files import write_whole
 from vitac_wm.geometry.images import Size
@@ -95,11 +96,12 @@ def write_overlay(
     out: Path, number: int, bgr: np.ndarray, found: np.ndarray, expected: np.ndarray, good: bool
 ) -> None:
     """Green is what the picture shows, and red where the calibration expects it."""
-    # Corners get rings around dots; an outline's many points are single pixels.
-    radii = (5, 1) if len(found) < 400 else (0, 0)
-    for points, colour, radius in zip((found, expected), (GREEN, RED), radii, strict=True):
-        for x, y in (np.clip(points, -1e4, 1e5) * 16).round().astype(int).tolist():
-            cv2.circle(bgr, (x, y), radius * 16, colour, 1, cv2.LINE_AA, shift=4)
+    if found.dtype == bool:  # outlines, and not corners
+        bgr[grown(found, 1)], bgr[expected] = GREEN, RED
+    else:
+        for points, colour, radius, line in ((found, GREEN, 6, 1), (expected, RED, 2, cv2.FILLED)):
+            for x, y in (np.clip(points, -1e4, 1e5) * 16).round().astype(int).tolist():
+                cv2.circle(bgr, (x, y), radius * 16, colour, line, cv2.LINE_AA, shift=4)
     caption = f"{number}{'' if good else ' OUTLIER'}  green: seen  red: expected"
     cv2.rectangle(bgr, (0, 0), (11 * len(caption), 28), (0, 0, 0) if good else RED, cv2.FILLED)
     cv2.putText(bgr, caption, (6, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.6, WHITE, 1, cv2.LINE_AA)

@@ -2,7 +2,6 @@
 
 import shlex
 from collections import Counter
-from datetime import datetime, timezone
 from pathlib import Path
 
 import numpy as np
@@ -59,9 +58,7 @@ def adopt(report: Report, rig: str | Path, role: str | None = None) -> Report:
         role = camera_role(loaded, role, result.parent)
     elif role not in loaded.streams:
         raise unknown("stream", str(role), loaded.streams)
-    # The newest result is in force, so an old one that is taken up again needs a new date.
-    source = result.provenance.model_copy(update={"date": datetime.now(timezone.utc)})
-    report.result = result.model_copy(update={"stream": role, "provenance": source})
+    report.result = result.model_copy(update={"stream": role})
     report.parent_frame = parent_frame(loaded, result.parent)
     report.path = save_result(Path(rig), report.result)
     return report
@@ -124,7 +121,7 @@ def attach(rig: str | Path, *places: str | Path) -> list[Path]:
         ]
         fitting = [result for result in fitting if _arrives_in_time(result, episode)]
         if not fitting:
-            say(f"{episode.path}: left as it is; no result fits it")
+            say(f"{episode.path}: left as it is; no result is for its rig's name and streams")
             continue
         earlier = read_labels(episode.path).calibration
         kept = list({(r.stream, r.quantity): r for r in earlier + fitting}.values())

@@ -26,7 +26,7 @@ def write_sheet(board: Board, path: Path, paper: str = "a4") -> None:
         )
     left, top = (page[0] - size[0]) / 2, (page[1] + size[1] + CAPTION_MM) / 2
     boxes = [(left + x, top - y - side, side, side) for x, y, side in _black_squares(board)]
-    ruler = [(MARGIN_MM, MARGIN_MM, 100, 0.3)]
+    ruler: list[tuple[float, ...]] = [(MARGIN_MM, MARGIN_MM, 100, 0.3)]
     ruler += [(MARGIN_MM + mm - 0.1, MARGIN_MM, 0.2, 2) for mm in range(0, 101, 10)]
     caption = (
         f"ChArUco {board.squares[0]}x{board.squares[1]}, squares {board.square_m * 1000:g} mm, "

@@ -6,6 +6,9 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+import vitac_bringup.twin  # noqa: F401  chooses OpenGL's backend before MuJoCo loads
+
+# isort: split
 import mujoco
 import numpy as np
 import trimesh

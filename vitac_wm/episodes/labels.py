@@ -3,19 +3,21 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-from vitac_wm.episodes.header import Outcome
-from vitac_wm.episodes.writer import sync_folder
+from vitac_wm.episodes.header import Outcome, check_outcome
 from vitac_wm.errors import VitacError
 from vitac_wm.files import write_whole
 from vitac_wm.rig.results import Result
 
 TRASH = ".trash"
+SUFFIX = ".labels.json"
 
 
 class Labels(BaseModel):
     """A field that is set, even to null, replaces what the episode says."""
+
+    model_config = ConfigDict(extra="forbid")  # a misspelt key must not leave the old outcome
 
     version: Literal[1] = 1
     outcome: Outcome | None = None
@@ -24,7 +26,12 @@ class Labels(BaseModel):
 
 
 def labels_path(episode: Path) -> Path:
-    return episode.with_suffix(".labels.json")
+    """A link to an episode shares that episode's labels, unless it has its own."""
+    own = episode.with_suffix(SUFFIX)
+    if episode.is_symlink() and not own.exists():
+        shared = episode.resolve().with_suffix(SUFFIX)
+        return shared if shared.exists() else own
+    return own
 
 
 def read_labels(episode: Path) -> Labels:
@@ -44,11 +51,17 @@ def update_labels(episode: Path, **changes: Any) -> None:
     labels = read_labels(episode).model_copy(update=changes)
     text = labels.model_dump_json(indent=2, include={"version", *labels.model_fields_set})
     write_whole(labels_path(episode), text.encode())
-    sync_folder(episode.parent)
 
 
-def set_outcome(episode: Path, outcome: Outcome | None) -> None:
-    update_labels(episode, outcome=outcome)
+def set_outcome(episode: str | Path, outcome: Outcome | None) -> None:
+    check_outcome(outcome)
+    update_labels(_existing(episode), outcome=outcome)
+
+
+def _existing(episode: str | Path) -> Path:
+    if not Path(episode).is_file():
+        raise VitacError(f"no episode file at {episode}")
+    return Path(episode)
 
 
 def move_to_trash(path: Path) -> Path:
@@ -61,9 +74,9 @@ def move_to_trash(path: Path) -> Path:
     return path.rename(target)
 
 
-def discard(episode: Path) -> Path:
+def discard(episode: str | Path) -> Path:
     """Moves an episode and its labels to the folder's trash, which data sets leave out."""
-    target = move_to_trash(episode)
-    if labels_path(episode).exists():
-        labels_path(episode).rename(labels_path(target))
+    target = move_to_trash(_existing(episode))
+    if (labels := Path(episode).with_suffix(SUFFIX)).exists():
+        labels.rename(target.with_suffix(SUFFIX))
     return target

@@ -1,7 +1,7 @@
 """Opens an episode. Only its header and summary are read until messages are asked for."""
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -20,7 +20,7 @@ from vitac_wm.episodes.header import (
     UnsoundRecord,
 )
 from vitac_wm.episodes.labels import read_labels
-from vitac_wm.episodes.records import MAGIC
+from vitac_wm.episodes.records import MAGIC, Damage
 from vitac_wm.episodes.steps import Step, StepCodec
 from vitac_wm.episodes.tally import Tally
 from vitac_wm.errors import VitacError, unknown
@@ -41,14 +41,18 @@ class NotAnEpisode(UnreadableEpisode):
 
 
 def read_description(contents: Contents, path: Path) -> tuple[Header, Summary | None]:
-    """The summary is None where it is missing or damaged."""
-    header = summary = None
-    for name, values in map(metadata_of, contents.indexed(Opcode.METADATA)):
-        with suppress(UnsoundRecord):
-            if name == HEADER_RECORD:
-                header = header or Header.from_record(values, path)
+    """The header is the first sound copy. The summary is None where it is missing or damaged."""
+    header = summary = sound = None
+    for record in contents.indexed(Opcode.METADATA):
+        name, values = metadata_of(record)
+        try:
+            if name == HEADER_RECORD and values != sound:
+                copy = Header.from_record(values, path)
+                header, sound = header or copy, values
             elif name == SUMMARY_RECORD:
                 summary = Summary.from_record(values, path)
+        except UnsoundRecord:
+            contents.damage.append(Damage(record.start, record.end, loses_messages=False))
     if header:
         return header, summary
     start = contents.file.read(0, 4096)
@@ -74,9 +78,9 @@ class Episode:
         self.path = Path(path)
         if not self.path.is_file():
             raise VitacError(f"no episode file at {self.path}")
-        self.damage: list[str] = []  # what reading has come upon so far
         with open_contents(self.path) as contents:
             self.header, summary = read_description(contents, self.path)
+            self.damage = list(map(str, contents.damage))  # what reading has come upon so far
             self.rig = self.header.rig
             self.is_recounted = summary is None
             self.summary = summary or self._recount(contents)

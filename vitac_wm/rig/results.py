@@ -1,7 +1,7 @@
 """Calibration results: dated files beside a rig file, and how they change the rig."""
 
 from collections.abc import Iterable
-from datetime import timezone
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -73,14 +73,14 @@ def results_folder(rig_file: Path) -> Path:
 
 
 def read_results(rig_file: Path) -> list[Result]:
-    """Those in force: the newest for each stream and quantity."""
+    """Those in force: for each stream and quantity, the last by its dated name."""
     paths = sorted(results_folder(rig_file).glob("[!.]*.json"))
-    results = sorted((read_json(Result, path) for path in paths), key=lambda r: r.provenance.date)
+    results = [read_json(Result, path) for path in paths]
     return list({(result.stream, result.quantity): result for result in results}.values())
 
 
 def save_result(rig_file: Path, result: Result) -> Path:
-    date = result.provenance.date.astimezone(timezone.utc)
+    date = datetime.now(timezone.utc)
     name = f"{date:%Y-%m-%dT%H%M%S.%f}Z-{result.stream}-{result.quantity}.json"
     write_whole(results_folder(rig_file) / name, result.model_dump_json(exclude_none=True).encode())
     return results_folder(rig_file) / name

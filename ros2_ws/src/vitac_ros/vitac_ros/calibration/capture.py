@@ -20,7 +20,7 @@ from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 
 SETTLING_S = 10.0
-MOST_MISSES = 10
+MOST_MISSES = 20
 
 
 def capture(

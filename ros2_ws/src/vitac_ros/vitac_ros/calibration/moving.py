@@ -52,10 +52,10 @@ class Mover:
             lambda: all(map(self._outlet.subscribers, self._topics)), "the gate", START_UP_S
         )
         self.start = watch.state()
-        self._sent = self.start.hold()
+        self.sent = self.start.hold()
 
     def go_to(self, base_T_tool: np.ndarray) -> None:
-        start, width_m = self._sent.base_T_tool, self._sent.gripper_m
+        start, width_m = self.sent.base_T_tool, self.sent.gripper_m
         way = np.linalg.norm(handeye.difference(base_T_tool, start).reshape(2, 3), axis=1)
         seconds = max(0.3, *way / MEAN_SPEEDS)
 
@@ -71,8 +71,8 @@ class Mover:
         for step in range(1, int(np.ceil(seconds / period_s)) + 1):
             due_s = watch.now_s + period_s
             self._check()
-            self._sent = action_at(min(step * period_s, seconds))
-            messages = self._codec.encode_action(self._sent, "requested", time.time_ns())
+            self.sent = action_at(min(step * period_s, seconds))
+            messages = self._codec.encode_action(self.sent, "requested", time.time_ns())
             self._outlet.publish(m for m in messages if m.topic in self._topics)
             while watch.now_s < due_s:
                 watch.poll(min(0.02, due_s - watch.now_s))
@@ -83,6 +83,6 @@ class Mover:
             raise VitacError(f"stopped the arm, since nothing comes on {', '.join(silent)}")
         if any(watch.node.count_publishers(topic) > 1 for topic in self._topics):
             raise VitacError("stopped, since something else commands the arm too")
-        behind = watch.state().base_T_tool[:3, 3] - self._sent.base_T_tool[:3, 3]
+        behind = watch.state().base_T_tool[:3, 3] - self.sent.base_T_tool[:3, 3]
         if np.linalg.norm(behind) > FURTHEST_BEHIND_M:
             raise VitacError("stopped, since the arm does not follow; is something in its way?")

@@ -20,7 +20,9 @@ from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 from vitac_wm.rig.results import Result
 
-SWAY_M, SWAY_S = 0.03, 1.6
+SWAY_M, SWAY_RAD = 0.012, 0.05
+# Each axis has a period of its own, so that a delay cannot pass for motion along another.
+SWAY_S = np.array([1.07, 1.55, 0.84, 1.27, 0.7, 0.95])
 TAP_S = 1.9
 
 
@@ -42,7 +44,9 @@ def measure_latency(
     if move:
         check_movable(rig)
     with watching(rig, roles or valid) as watch:
-        readings = record_motion(watch, taps, seconds or (40 if taps else 12), move, consent)
+        what = "close and open the gripper" if taps else "sway by up to 2 cm and 5°"
+        mover = Mover(watch, what, consent, grips=taps) if move else None
+        readings = record_motion(watch, taps, seconds or (40 if taps else 15), mover)
     reports, failures = [], {}
     for role in roles or valid:
         try:
@@ -53,7 +57,7 @@ def measure_latency(
 
 
 def record_motion(
-    watch: Watch, taps: bool, seconds: float, move: bool, consent: Consent | None = None
+    watch: Watch, taps: bool, seconds: float, mover: Mover | None
 ) -> dict[str, list[Reading]]:
     readings: dict[str, list[Reading]] = defaultdict(list)
 
@@ -62,27 +66,32 @@ def record_motion(
             reading = reading._replace(value=latency.thumbnail(codec.decode_image(reading.value)))
         readings[name].append(reading)
 
-    what = "close and open the gripper" if taps else f"sway {SWAY_M * 100:.0f} cm up and sideways"
-    mover = Mover(watch, what, consent, grips=taps) if move else None
     watch.listener = keep
     if not mover:
         told = (
-            "close the gripper on something hard and open it" if taps else "move the arm to and fro"
+            "close the gripper on something hard and open it"
+            if taps
+            else "move and turn the tool in all directions"
         )
         say(f"for {seconds:g} s, {told}, again and again")
         ends_s = watch.now_s + seconds
         watch.wait_for(lambda: watch.now_s > ends_s, "the time to pass", seconds + 5)
         return readings
-    start, period_s = mover.start, TAP_S if taps else SWAY_S
+    start = mover.sent
 
-    def action(time_s: float) -> Action:
-        phase = 2 * np.pi * time_s / period_s
-        if taps:  # from open, and ending open
-            return Action(start.base_T_tool, start.gripper_m * (np.cos(phase) > -0.2))
-        shift = SWAY_M * (1 - np.cos(phase)) / 2 * np.array([0, 1, 1])
-        return Action(poses.from_rpy(shift) @ start.base_T_tool, start.gripper_m)
+    def tap(time_s: float) -> Action:
+        is_open = np.cos(2 * np.pi * time_s / TAP_S) > -0.2
+        # From other widths each time, or every tap would fall alike between two frames.
+        opening = 1 - 0.2 * (round(time_s / TAP_S) * 0.618 % 1)
+        return Action(start.base_T_tool, start.gripper_m * opening * is_open)
 
-    mover.follow(action, np.ceil(seconds / period_s) * period_s)
+    def sway(time_s: float) -> Action:
+        shares = (1 - np.cos(2 * np.pi * time_s / SWAY_S)) / 2 * min(1, seconds - time_s)
+        pose = start.base_T_tool @ poses.from_rotvec((0, 0, 0), SWAY_RAD * shares[3:])
+        return Action(poses.from_rpy(SWAY_M * shares[:3]) @ pose, start.gripper_m)
+
+    mover.follow(tap if taps else sway, seconds)
+    mover.follow(lambda _: start, 0.2)
     return readings
 
 

@@ -50,10 +50,8 @@ class Watch:
         self.node, self.rig, self._check = node, rig.model_copy(update={"streams": whole}), check
         self._channels = [c for c in channels(self.rig) if not c.is_command and c.kind != "wrench"]
         self._aligner, self._codec = Aligner(self.rig), StepCodec(self.rig)
-        self._info_topics = {
-            role: f"{rig.resolve(s.topic).removesuffix('/compressed').rpartition('/')[0]}/camera_info"
-            for role, s in whole.items()
-        }
+        images = {r: rig.resolve(s.topic).removesuffix("/compressed") for r, s in whole.items()}
+        self._info_topics = {r: f"{t.rpartition('/')[0]}/camera_info" for r, t in images.items()}
         topics = {channel.topic for channel in self._channels} | set(self._info_topics.values())
         self._intake, self._began_ns = Intake(node, self.rig, topics), time.time_ns()
         self._infos: dict[str, Message] = {}
