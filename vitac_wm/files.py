@@ -1,11 +1,59 @@
-"""Files that are whole or absent, whenever the program or the power stops."""
+"""Finds files, and writes them to be whole or absent whenever the program or the power stops."""
 
+import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
+
+
+def visible_files(place: Path, pattern: str) -> list[Path]:
+    """A file itself, or those at any depth in a folder, less the trash and all else hidden.
+
+    Links to folders are followed, and each folder is listed once.
+    """
+    if place.is_file():
+        return [place]
+    found: list[Path] = []
+    seen = set()
+    for folder, inner, names in os.walk(place, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        inner[:] = sorted(name for name in inner if name[0] != ".")
+        found += (Path(folder, n) for n in names if n[0] != "." and fnmatch(n, pattern))
+    return sorted(filter(Path.is_file, found))
+
+
+@contextmanager
+def _descriptor(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def sync_path(path: Path) -> None:
+    """Puts a file's content, or a folder's list of names, on the disk."""
+    with _descriptor(path) as descriptor:
+        os.fsync(descriptor)
+
+
+@contextmanager
+def locked_folder(folder: Path, before_waiting: Callable[[], None]) -> Iterator[None]:
+    """Processes take turns. The lock ends with its process."""
+    with _descriptor(folder) as descriptor:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            before_waiting()
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 @contextmanager
@@ -18,6 +66,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+        sync_path(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from rosbags.highlevel import AnyReader
@@ -62,3 +64,41 @@ def test_a_later_label_replaces_the_outcome_and_leaves_the_file(tmp_path):
         labels.set_outcome(path, outcome)
         assert Episode(path).outcome == outcome
     assert path.read_bytes() == content
+
+
+def test_a_misspelt_label_is_refused_and_spoils_nothing(tmp_path):
+    path = write_sample(tmp_path, outcome="success")
+    with pytest.raises(VitacError, match="success"):
+        labels.set_outcome(str(path), "failed")
+    with pytest.raises(VitacError, match="no episode file"):
+        labels.set_outcome(tmp_path / "other.mcap", "failure")
+    assert list(tmp_path.iterdir()) == [path]
+    labels.labels_path(path).write_text('{"Outcome": "failure"}')
+    with pytest.raises(VitacError, match="json: Outcome"):
+        open_dataset(tmp_path)
+
+
+def test_a_data_set_of_links_has_every_episode_once_and_its_labels(tmp_path):
+    in_folder, alone = write_sample(tmp_path / "monday"), write_sample(tmp_path / "tuesday")
+    labels.set_outcome(alone, "failure")
+    (chosen := tmp_path / "chosen" / "peg").mkdir(parents=True)
+    for name, target in (("a", in_folder.parent), ("again", in_folder.parent), ("b.mcap", alone)):
+        (chosen / name).symlink_to(target)
+    (chosen / "loop").symlink_to(chosen.parent)
+    found = [(episode.path.resolve(), episode.outcome) for episode in open_dataset(chosen.parent)]
+    assert found == [(in_folder, "success"), (alone, "failure")]
+    labels.discard(chosen / "b.mcap")
+    assert Episode(alone).outcome == "failure"
+
+
+def test_of_two_copies_the_relabelled_one_counts(tmp_path):
+    path = write_sample(tmp_path / "demos", outcome="success")
+    shutil.copytree(path.parent, tmp_path / "backup")
+    labels.set_outcome(path, "failure")
+    assert [episode.outcome for episode in open_dataset(tmp_path)] == ["failure"]
+
+
+def test_episodes_share_a_rig_only_where_it_is_equal(tmp_path):
+    rigs = [standard_rig("sample", rate_hz, SIZES) for rate_hz in (15, 15, 30)]
+    first, second, other = (Episode(write_sample(tmp_path, rig=rig)) for rig in rigs)
+    assert first.rig is second.rig and (first.rig, other.rig) == (rigs[0], rigs[2])

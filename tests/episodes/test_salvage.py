@@ -21,7 +21,6 @@ from vitac_wm.episodes.inspection import inspect_path
 from vitac_wm.episodes.salvage import salvage_folder
 from vitac_wm.episodes.steps import StepCodec
 from vitac_wm.episodes.writer import TopicInfo
-from vitac_wm.errors import VitacError
 from vitac_wm.rig import standard_rig
 
 RIG = standard_rig("sample", 10, SIZES)
@@ -135,11 +134,7 @@ def test_any_wrong_byte_in_a_finished_file_costs_at_most_its_chunk(take, data, m
         path = Path(folder, "take.mcap")
         path.write_bytes(flipped(take.finished, at, mask))
         found = inspect_path(path).damaged
-        try:
-            episode = Episode(path)
-        except VitacError:
-            assert found and at < take.finished.index(b"reference.png")
-            return
+        episode = Episode(path)
         messages, steps = list(episode.messages()), list(episode.steps())
         assert episode.header == take.header
         assert messages in (take.messages, messages_of(take, others))
@@ -147,6 +142,17 @@ def test_any_wrong_byte_in_a_finished_file_costs_at_most_its_chunk(take, data, m
         assert len(assert_true_or_masked(take, steps)) >= STEPS - STEPS_A_CHUNK - 2
         same = (messages, episode.attachments(), episode.outcome)
         assert found or same == (take.messages, {"reference.png": b"pixels"}, "success")
+
+
+@pytest.mark.parametrize("lost", [slice(0, 512), slice(300, 301)])
+def test_a_finished_file_outlives_its_first_header(take, tmp_path, lost):
+    content = bytearray(take.finished)
+    content[lost] = b"\1" * len(content[lost])
+    (path := tmp_path / "take.mcap").write_bytes(content)
+    (episode,) = open_dataset(tmp_path)
+    assert (episode.header, episode.outcome) == (take.header, "success")
+    assert len(assert_true_or_masked(take, list(episode.steps()))) == STEPS - 1
+    assert inspect_path(path).damaged
 
 
 @settings(max_examples=100)

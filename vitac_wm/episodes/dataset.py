@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from vitac_wm.episodes.files import visible_files
+from vitac_wm.episodes.labels import labels_path
 from vitac_wm.episodes.reader import Episode
 from vitac_wm.episodes.salvage import salvage_folder
 from vitac_wm.errors import VitacError
+from vitac_wm.files import visible_files
 
 HOW_TO_MAKE_EPISODES = "`vitac record`, `vitac simulate` and `vitac import` make them"
 
@@ -21,6 +22,12 @@ def episode_paths(*places: str | Path) -> list[Path]:
     return list(found.values())
 
 
+def _worth(copy: Episode) -> tuple[bool, int]:
+    """Of an episode's copies, a complete one counts, and of those the one labelled last."""
+    labels = labels_path(copy.path)
+    return copy.summary.complete, labels.stat().st_mtime_ns if labels.exists() else 0
+
+
 def open_dataset(*places: str | Path, imagined: bool = False) -> list[Episode]:
     """The episodes in these files and folders, with any that a crash left, which are salvaged.
 
@@ -33,7 +40,7 @@ def open_dataset(*places: str | Path, imagined: bool = False) -> list[Episode]:
     for episode in map(Episode, episode_paths(*places)):
         # A copy of an episode must not count twice, or fall on both sides of a split.
         other = episodes.setdefault(episode.header.id, episode)
-        if episode.summary.complete and not other.summary.complete:
+        if other is not episode and _worth(episode) > _worth(other):
             episodes[episode.header.id] = episode
     if not episodes:
         raise VitacError(f"no episodes (.mcap) in {where}; {HOW_TO_MAKE_EPISODES}")

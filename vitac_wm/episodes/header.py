@@ -1,16 +1,18 @@
-"""What an episode says about itself: a header at its start, and a summary at its end."""
+"""What an episode says about itself: a header at both its ends, and a summary at the last."""
 
 import json
 import zlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 from uuid import uuid4
 
 from pydantic import BaseModel, Field, ValidationError
 
-from vitac_wm.errors import VitacError
+from vitac_wm.errors import VitacError, unknown
 from vitac_wm.rig import Rig
 
 EPISODE_VERSION = 1
@@ -21,9 +23,19 @@ SUMMARY_RECORD = "vitac.summary"
 Outcome = Literal["success", "failure"]
 Source = Literal["demonstration", "rollout", "simulation", "import", "imagined"]
 
-
 S = TypeVar("S", bound="Sealed")
 _SEAL = ',"crc32":'
+
+
+def check_outcome(outcome: object) -> None:
+    if outcome not in ("success", "failure", None):
+        raise unknown("outcome", str(outcome), ("success", "failure", "None"))
+
+
+@lru_cache(maxsize=64)
+def _shared_rig(text: str) -> Rig:
+    """A rig is most of a header, and a data set's episodes have few different ones."""
+    return Rig.model_validate(json.loads(text))
 
 
 class UnsoundRecord(VitacError):
@@ -49,6 +61,8 @@ class Sealed(BaseModel):
         if isinstance(version := values.get("version"), int) and version > EPISODE_VERSION:
             raise VitacError(f"{path} is from a newer ViTac; upgrade to read it")
         try:
+            if "rig" in values:
+                values["rig"] = _shared_rig(json.dumps(values["rig"]))
             return cls.model_validate(values)
         except ValidationError as invalid:
             fault = invalid.errors()[0]
@@ -76,7 +90,8 @@ class Header(Sealed):
     initial_state: dict[str, Any] | None = None  # the twin's; never an input to a model
 
 
-class TopicSummary(BaseModel):
+@dataclass(slots=True)  # a tenth of a model's memory, and a large data set has very many
+class TopicSummary:
     messages: int
     rate_hz: float | None = None
     longest_gap_s: float | None = None

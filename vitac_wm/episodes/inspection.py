@@ -1,10 +1,8 @@
 """Checks episodes and bags: every checksum, and their rates, gaps, skew and losses."""
 
 import os
-import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
 from pathlib import Path
 
 from pydantic import BaseModel, computed_field
@@ -28,25 +26,6 @@ from vitac_wm.rig.schema import SECOND_NS
 MAX_THREADS = 4
 
 
-@dataclass(slots=True)
-class Timing:
-    """A topic's summary in less memory, since a large data set has very many."""
-
-    messages: int
-    rate_hz: float | None
-    longest_gap_s: float | None
-    skew_s: float | None
-    lost: int
-    lost_is_estimate: bool
-
-
-def _timings(topics: dict[str, TopicSummary]) -> dict[str, Timing]:
-    return {
-        sys.intern(name): Timing(*(getattr(seen, field.name) for field in fields(Timing)))
-        for name, seen in topics.items()
-    }
-
-
 class Finding(BaseModel):
     """One episode or bag."""
 
@@ -62,7 +41,7 @@ class Finding(BaseModel):
     problems: list[str] = []
     topics: dict[str, int] = {}
     gaps: dict[str, int] = {}
-    timing: dict[str, Timing] = {}
+    timing: dict[str, TopicSummary] = {}
 
 
 class Inspection(BaseModel):
@@ -123,14 +102,14 @@ def _check_episode(path: Path) -> Finding | None:
         return None
     except (VitacError, OSError) as error:
         return _unreadable(path, error)
-    header, summary = episode.header, episode.summary
-    timing = _timings(summary.topics)
-    timing.pop(LOSS_TOPIC, None)
-    finding = Finding(
+    header, summary, damage = episode.header, episode.summary, damage or episode.damage
+    timing = {topic: seen for topic, seen in summary.topics.items() if topic != LOSS_TOPIC}
+    return Finding(
         path=str(path),
         source=header.source,
         id=header.id,
         task=header.task,
+        outcome=episode.outcome,
         steps=summary.steps,
         duration_s=summary.steps / episode.rig.rate_hz,
         complete=summary.complete and not damage,
@@ -140,12 +119,6 @@ def _check_episode(path: Path) -> Finding | None:
         gaps=summary.gaps,
         timing=timing,
     )
-    try:
-        finding.outcome = episode.outcome
-    except VitacError as error:
-        finding.damaged = True
-        finding.problems.append(str(error))
-    return finding
 
 
 def _problems(episode: Episode) -> list[str]:
@@ -192,5 +165,5 @@ def _check_bag(files: BagFiles) -> Finding:
         damaged=bool(bag.damage),
         problems=problems,
         topics={name: seen.messages for name, seen in timing.items()},
-        timing=_timings(timing),
+        timing=timing,
     )

@@ -3,14 +3,15 @@
 from collections import defaultdict
 from statistics import fmean
 
-from vitac_wm.episodes.inspection import Finding, Inspection, Timing
+from vitac_wm.episodes.header import TopicSummary
+from vitac_wm.episodes.inspection import Finding, Inspection
 
 
 def describe(inspection: Inspection) -> str:
     findings = inspection.episodes
     heads = ("path", "source", "task", "outcome", "steps", "seconds", "state")
     lines = _table([heads, *map(_row, findings)]) if findings else []
-    topics: dict[str, list[Timing]] = defaultdict(list)
+    topics: dict[str, list[TopicSummary]] = defaultdict(list)
     for finding in findings:
         for name, seen in finding.timing.items():
             topics[name].append(seen)
@@ -40,7 +41,7 @@ def _row(finding: Finding) -> tuple[str, ...]:
     return finding.path, *named, _number(finding.steps, 0), _number(finding.duration_s), state
 
 
-def _topic_row(name: str, seen: list[Timing]) -> tuple[str, ...]:
+def _topic_row(name: str, seen: list[TopicSummary]) -> tuple[str, ...]:
     """Over several episodes: the mean rate, and the worst gap and skew."""
     rates = [s.rate_hz for s in seen if s.rate_hz]
     gaps_ms = [s.longest_gap_s * 1000 for s in seen if s.longest_gap_s is not None]

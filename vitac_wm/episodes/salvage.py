@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
@@ -15,13 +15,13 @@ from mcap.opcode import Opcode
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.align import LOSS_TOPIC
 from vitac_wm.episodes.contents import Contents, attachment_of, open_contents
-from vitac_wm.episodes.files import visible_files
 from vitac_wm.episodes.header import Header, Summary
 from vitac_wm.episodes.labels import move_to_trash
 from vitac_wm.episodes.reader import UnreadableEpisode, read_description
 from vitac_wm.episodes.records import Damage, McapFile
-from vitac_wm.episodes.writer import OPEN_SUFFIX, EpisodeWriter, episode_path, sync_folder
+from vitac_wm.episodes.writer import OPEN_SUFFIX, EpisodeWriter, episode_path
 from vitac_wm.errors import VitacError
+from vitac_wm.files import locked_folder, sync_path, visible_files
 from vitac_wm.progress import say
 from vitac_wm.rig import channels
 
@@ -61,7 +61,7 @@ def salvage_file(path: Path) -> Path | None:
     with _if_abandoned(path) as file:
         if file is None:
             return None
-        with locked_folder(path.parent):
+        with own_turn(path.parent):
             return _salvage(path, Contents(McapFile(file))) if _still_at(path, file) else None
 
 
@@ -91,19 +91,9 @@ def _still_at(path: Path, file: BinaryIO) -> bool:
         return False
 
 
-@contextmanager
-def locked_folder(folder: Path) -> Iterator[None]:
+def own_turn(folder: Path) -> AbstractContextManager[None]:
     """Salvage and import take turns in a folder."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            say(f"waiting for another salvage or import in {folder}")
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+    return locked_folder(folder, lambda: say(f"waiting for another salvage or import in {folder}"))
 
 
 def _salvage(path: Path, contents: Contents) -> Path | None:
@@ -123,7 +113,7 @@ def _salvage(path: Path, contents: Contents) -> Path | None:
     if summary and not any(isinstance(record, Damage) for record in contents.file.records()):
         os.fsync(contents.file.fileno())
         path.rename(target)
-        sync_folder(path.parent)
+        sync_path(path.parent)
         say(f"salvaged all of {target}")
         return target
     if not _copy(contents, header, summary, target):
@@ -167,7 +157,7 @@ def _copy(contents: Contents, header: Header, summary: Summary | None, target: P
                 problems.append(f"{contents.nameless.total()} messages lost their topic's name")
             finished = writer.finish(summary.outcome if summary else None, False, problems)
         finished.rename(target)
-        sync_folder(target.parent)
+        sync_path(target.parent)
         return True
     finally:
         shutil.rmtree(work, ignore_errors=True)

@@ -10,8 +10,9 @@ from typing import TypeVar
 
 from vitac_wm.episodes.codec import Message
 from vitac_wm.episodes.header import Header, Outcome
-from vitac_wm.episodes.writer import EpisodeWriter, TopicInfo, episode_path, sync_folder, usual_name
+from vitac_wm.episodes.writer import EpisodeWriter, TopicInfo, episode_path, usual_name
 from vitac_wm.errors import VitacError
+from vitac_wm.files import sync_path
 
 T = TypeVar("T")
 
@@ -80,7 +81,7 @@ class SpooledEpisode:
 
         def begin() -> None:
             self._writer = writer = EpisodeWriter(spool.folder, header)
-            self._synced = spool.sync(lambda: sync_folder(spool.folder))
+            self._synced = spool.sync(lambda: sync_path(spool.folder))
             for name, data in attachments.result().items():
                 writer.attach(name, mimetypes.guess_type(name)[0] or "", data)
             writer.write_static_frames(time_ns)

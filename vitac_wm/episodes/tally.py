@@ -39,6 +39,9 @@ class Tally:
         self._present: Counter[str] = Counter()
 
     def add(self, message: Message) -> None:
+        if message.type in codec.TYPES["image"]:
+            # The aligner holds a fifth of a second, and needs no pixels.
+            message = message._replace(data=message.data[: codec.STAMP_END])
         self._count(self._recording.add(message))
         seen = self._seen[message.topic]
         seen.received_ns.append(message.received_ns)

@@ -15,11 +15,20 @@ import yaml
 from mcap.writer import CompressionType, Writer
 
 from vitac_wm.episodes import codec
+from vitac_wm.episodes.align import loss_marker
 from vitac_wm.episodes.codec import Message
-from vitac_wm.episodes.header import HEADER_RECORD, MAX_EPISODE_S, SUMMARY_RECORD, Header, Outcome
+from vitac_wm.episodes.header import (
+    HEADER_RECORD,
+    MAX_EPISODE_S,
+    SUMMARY_RECORD,
+    Header,
+    Outcome,
+    check_outcome,
+)
 from vitac_wm.episodes.steps import Step, StepCodec, optical_frame
 from vitac_wm.episodes.tally import Tally
 from vitac_wm.errors import VitacError, unknown
+from vitac_wm.files import sync_path
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import SECOND_NS
 
@@ -48,7 +57,8 @@ class EpisodeWriter:
         fcntl.flock(self._file, fcntl.LOCK_EX)
         self._mcap = Writer(self._file, compression=CompressionType.NONE)
         self._mcap.start(profile="ros2")
-        self._mcap.add_metadata(HEADER_RECORD, {"json": header.model_dump_json(exclude_none=True)})
+        self._header_record = {"json": header.model_dump_json(exclude_none=True)}
+        self._mcap.add_metadata(HEADER_RECORD, self._header_record)
         self._channel_ids: dict[tuple[str, str], int] = {}
         self._schema_ids: dict[str, int] = {}
         self._tally = Tally(header.rig)
@@ -129,10 +139,11 @@ class EpisodeWriter:
     def finish(
         self, outcome: Outcome | None, complete: bool = True, problems: Sequence[str] = ()
     ) -> Path:
-        if outcome not in ("success", "failure", None):
-            raise unknown("outcome", str(outcome), ("success", "failure", "None"))
+        check_outcome(outcome)
         ending = {"outcome": outcome, "complete": complete, "problems": list(problems)}
         summary = self._tally.summary().model_copy(update=ending)
+        # Again, far from the first copy: without a header, no message could be given its meaning.
+        self._mcap.add_metadata(HEADER_RECORD, self._header_record)
         self._mcap.add_metadata(SUMMARY_RECORD, {"json": summary.model_dump_json()})
         self._mcap.finish()
         self._file.flush()
@@ -141,7 +152,7 @@ class EpisodeWriter:
             raise VitacError(f"{self.path} exists already, and episodes are never overwritten")
         self.open_path.rename(self.path)
         self._file.close()
-        sync_folder(self.path.parent)
+        sync_path(self.path.parent)
         return self.path
 
 
@@ -153,14 +164,6 @@ def episode_path(folder: str | Path, name: str) -> Path:
     """A name may hold users' text, which must not become a path or outgrow a file name."""
     safe = re.sub(r"[^\w-]+", "_", name).lstrip("-").encode()[-160:].decode(errors="ignore")
     return Path(folder) / f"{safe}.mcap"
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def static_frames(rig: Rig) -> list[tuple[str, str, np.ndarray]]:
@@ -197,6 +200,7 @@ def write_episode(
     outcome: Outcome | None = None,
     name: str | None = None,
     attachments: Mapping[str, bytes] | None = None,
+    complete: bool = True,
 ) -> Path:
     """Writes steps that are already aligned, one period apart. Reading gives them back."""
     rig = header.rig
@@ -224,4 +228,7 @@ def write_episode(
             raise VitacError("an episode needs at least one step")
         for message in waiting:
             writer.write(message)
-        return writer.finish(outcome)
+        if not complete:
+            # What is missing comes after the last step has closed, so that step keeps its action.
+            writer.write(loss_marker(time_ns + rig.step_delay_ns + 1000))
+        return writer.finish(outcome, complete)

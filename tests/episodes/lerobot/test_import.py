@@ -70,14 +70,16 @@ def test_our_own_export_comes_back_whole(tmp_path, format):
     steps[4] = replace(steps[4], requested=replace(steps[4].requested, gripper_m=0.001))
     reference = Reference(steps[0].observation.images["finger"], 11.5)
     files = reference_attachments({"finger": reference})
-    path = write_episode(tmp_path / "in", header, steps, "failure", attachments=files)
+    path = write_episode(
+        tmp_path / "in", header, steps, "failure", attachments=files, complete=False
+    )
     export_lerobot(path, tmp_path / "set", format, include=["all"])
     assert is_lerobot(tmp_path / "set") and not is_lerobot(tmp_path / "in")
 
     (back,) = imported(tmp_path / "set", tmp_path / "back")
     unchanged = {"exclude": {"rig", "origin"}}
     assert back.header.model_dump(**unchanged) == header.model_dump(**unchanged)
-    assert back.outcome == "failure" and not back.summary.gaps
+    assert back.outcome == "failure" and not back.summary.gaps and not back.summary.complete
     assert {r: s.kind for r, s in back.rig.streams.items()} == {
         "main": "camera",
         "finger": "tactile",
@@ -100,6 +102,7 @@ def test_only_the_piece_that_ends_an_episode_has_its_outcome(tmp_path):
     export_lerobot(whole.path, tmp_path / "set")
     parts = imported(tmp_path / "set", tmp_path / "back")
     assert [(part.outcome, part.summary.steps) for part in parts] == [(None, 4), ("success", 4)]
+    assert all(part.summary.complete for part in parts)
     assert {part.header.parent for part in parts} == {whole.header.id}
 
 

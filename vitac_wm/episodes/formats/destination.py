@@ -9,10 +9,11 @@ from typing import NamedTuple, TypeVar
 from vitac_wm.episodes.header import Header, Outcome
 from vitac_wm.episodes.labels import TRASH
 from vitac_wm.episodes.reader import Episode
-from vitac_wm.episodes.salvage import locked_folder
+from vitac_wm.episodes.salvage import own_turn
 from vitac_wm.episodes.steps import Step
 from vitac_wm.episodes.writer import OPEN_SUFFIX, episode_path, write_episode
 from vitac_wm.errors import VitacError
+from vitac_wm.files import visible_files
 from vitac_wm.progress import say, track
 
 T = TypeVar("T")
@@ -64,7 +65,7 @@ def import_each(out: str | Path, items: Sequence[T], plan: Callable[[T], Planned
     if out.exists() and not out.is_dir():
         raise VitacError(f"{out} is a file; give a folder to import into")
     out.mkdir(parents=True, exist_ok=True)
-    with locked_folder(out):
+    with own_turn(out):
         present = _present(out)
         for item in track(items, "importing", len(items)):
             try:
@@ -90,7 +91,7 @@ def import_each(out: str | Path, items: Sequence[T], plan: Callable[[T], Planned
 def _present(out: Path) -> dict[str, Path]:
     """By id, so that episodes are found after they were renamed, sorted or discarded."""
     present = {}
-    for path in sorted(out.rglob("*.mcap"), key=lambda path: path.parent.name != TRASH):
+    for path in (*out.rglob(f"{TRASH}/*.mcap"), *visible_files(out, "*.mcap")):
         with suppress(VitacError):
             present[Episode(path).header.id] = path
     return present

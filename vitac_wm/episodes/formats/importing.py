@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from vitac_wm.episodes.files import visible_files
 from vitac_wm.episodes.formats import droid
 from vitac_wm.episodes.formats.bags.finding import group_into_bags, storage_files
 from vitac_wm.episodes.formats.bags.importing import import_bags
 from vitac_wm.episodes.formats.cuts import Cut
 from vitac_wm.episodes.reader import is_episode
 from vitac_wm.errors import VitacError
+from vitac_wm.files import visible_files
 from vitac_wm.rig import Rig
 
 LAYOUTS = (

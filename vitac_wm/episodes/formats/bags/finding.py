@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import yaml
 
-from vitac_wm.episodes.files import visible_files
+from vitac_wm.files import visible_files
 
 METADATA = "metadata.yaml"
 _STORAGE_NAME = re.compile(r"(?P<bag>.+?)(_(?P<split>\d+))?\.(mcap|db3)(\.zstd)?")

@@ -1,6 +1,5 @@
 """Episodes into a LeRobot data set."""
 
-import fcntl
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -22,8 +21,8 @@ from vitac_wm.episodes.formats.lerobot.writing import DatasetWriter, Row
 from vitac_wm.episodes.header import Header
 from vitac_wm.episodes.policy_io import STATE_AND_ACTION_NAMES, ActionSpace, tile_touch
 from vitac_wm.episodes.reader import Episode
-from vitac_wm.episodes.writer import sync_folder
 from vitac_wm.errors import VitacError, unknown
+from vitac_wm.files import locked_folder, sync_path
 from vitac_wm.geometry.images import Size, fit_image, size_of
 from vitac_wm.progress import say, track
 from vitac_wm.rig.schema import MAX_IMAGE_SIDE
@@ -181,6 +180,7 @@ def _export_episode(
             header=header if first_step == 0 and reaches_end else _part_of(header, first_step),
             # A piece that stops early does not show how the episode ended.
             outcome=episode.outcome if reaches_end else None,
+            complete=episode.summary.complete,
             steps=values,
         )
         write_original(writer.root, writer.episodes - 1, original, references)
@@ -217,6 +217,8 @@ def _tell(report: Export, other_roles: Collection[str]) -> None:
 def _refuse_if_taken(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise VitacError(f"{out} exists, and is never overwritten; give a new or empty folder")
+    if os.path.ismount(out.resolve()):
+        raise VitacError(f"{out} is a mount point, which cannot be replaced; give a folder in it")
 
 
 @contextmanager
@@ -225,22 +227,20 @@ def _appearing_whole(out: Path) -> Iterator[Path]:
     out = out.resolve()
     work = out.with_name(f".{out.name}.exporting")
     work.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(work, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        raise VitacError(f"another export is writing {out}; wait, or give another folder") from None
-    try:
-        draft = work / "draft"
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir()
-        yield draft
-        for path in (*draft.rglob("*"), draft):
-            sync_folder(path)  # which syncs a file just as well
-        _refuse_if_taken(out)
-        draft.rename(out)
-        sync_folder(out.parent)
-    finally:
-        shutil.rmtree(work, ignore_errors=True)
-        os.close(descriptor)
+
+    def refuse() -> None:
+        raise VitacError(f"another export is writing {out}; wait, or give another folder")
+
+    with locked_folder(work, refuse):
+        try:
+            draft = work / "draft"
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            yield draft
+            for path in (*draft.rglob("*"), draft):
+                sync_path(path)
+            _refuse_if_taken(out)
+            draft.rename(out)
+            sync_path(out.parent)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)

@@ -77,7 +77,7 @@ class _Importer:
             return self.source.pictures(index, key, columns["timestamp"][0, 0], places)
 
         firsts = {role: next(images(picture.key)) for role, picture in pictures.items()}
-        attachments = {}
+        attachments, complete = {}, not original or original.complete
         outcome: Outcome | None
         if original:
             steps, outcome = [values.step() for values in original.steps], original.outcome
@@ -96,7 +96,7 @@ class _Importer:
         def write(folder: Path, name: str) -> Path:
             streams = {role: images(picture.key) for role, picture in pictures.items()}
             whole = _with_images(steps, set(places.tolist()), streams)
-            return write_episode(folder, header, whole, outcome, name, attachments)
+            return write_episode(folder, header, whole, outcome, name, attachments, complete)
 
         return Planned(header, f"{header.task}-{index:06d}", write)
 

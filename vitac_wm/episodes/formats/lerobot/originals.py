@@ -64,6 +64,7 @@ class Original(BaseModel):
     digest: str
     header: Header
     outcome: Outcome | None = None
+    complete: bool = True
     steps: list[StepValues]
 
 
