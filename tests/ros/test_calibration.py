@@ -12,11 +12,12 @@ from vitac_calibration.collection import Collection
 from vitac_ros.calibration.capture import _by_hand, capture
 from vitac_ros.calibration.moving import Mover
 from vitac_ros.calibration.watching import watching
+from vitac_ros.gate_link import GateLink
 from vitac_ros.node import connect
-from vitac_ros.outlet import Outlet
-from vitac_wm.episodes import codec
+from vitac_ros.triggers import TriggerClient
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
+from vitac_wm.geometry.actions import Action
 
 
 def test_a_real_arm_moves_only_on_the_operator_s_word(tmp_path):
@@ -31,29 +32,30 @@ def test_a_real_arm_moves_only_on_the_operator_s_word(tmp_path):
 
 def test_a_guided_arm_is_sampled_only_at_rest(tmp_path):
     rig = load_rig(simulated.write_rig(tmp_path / "lab.yaml", ["main"], board=False, shrink=8))
-    topic, done = rig.resolve("requested/pose"), threading.Event()
+    done = threading.Event()
     collection = Collection(tmp_path / "samples", rig, "main", None)
     with watching(rig, ["main"]) as watch, connect(rig, "hand") as node:
-        outlet, start = Outlet(node), watch.state().base_T_tool
-        outlet.declare(topic, codec.POSE)
+        link, start = GateLink(node, rig, "keyboard"), watch.state().base_T_tool
+        watch.stack.enter_context(link.beating())
+        TriggerClient(node, "twin_gate/enable_keyboard").call_until_accepted()
 
         def guide():
             """Slowly up by 4 cm after each sample."""
             height = 0.0
             while not done.wait(0.05):
                 height = min(height + 0.001, 0.04 * len(collection))
-                data = codec.encode_pose(poses.from_rpy((0, 0, height)) @ start, 1, "")
-                outlet.publish([codec.Message(topic, codec.POSE, data, 0)])
+                link.send(link.poll(), Action(poses.from_rpy((0, 0, height)) @ start, 0), False)
 
         hand = threading.Thread(target=guide)
         hand.start()
         try:
             _by_hand(watch, "main", collection, 2)
-            with pytest.raises(VitacError, match="something else commands the arm"):
+            with pytest.raises(VitacError, match="the keyboard has the arm"):
                 Mover(watch, "move", None).go_to(start)
         finally:
             done.set()
             hand.join()
+            watch.stack.close()
     assert np.diff(collection.samples.base_T_tool[:, 2, 3]) == pytest.approx(0.04, abs=0.002)
 
 

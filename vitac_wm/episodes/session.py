@@ -18,6 +18,7 @@ from vitac_wm.episodes.writer import MAX_EPISODE_S, TopicInfo
 from vitac_wm.errors import VitacError
 from vitac_wm.progress import say
 from vitac_wm.rig import Rig, channels
+from vitac_wm.rig.channels import gate_record
 from vitac_wm.rig.schema import SECOND_NS
 
 CHECK_EVERY_NS = SECOND_NS // 10
@@ -40,7 +41,7 @@ class Feed(Protocol):
 
 
 def recorded_topics(rig: Rig) -> list[str]:
-    topics = [channel.topic for channel in channels(rig)]
+    topics = [*(channel.topic for channel in channels(rig)), *gate_record(rig)]
     return list(dict.fromkeys([*topics, *map(rig.resolve, rig.extra_topics)]))
 
 

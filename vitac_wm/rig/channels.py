@@ -62,3 +62,13 @@ def channels(rig: Rig) -> list[Channel]:
             if topic
         ),
     ]
+
+
+def gate_name(rig: Rig, name: str) -> str:
+    """A topic or service of the gate. The twin's differ, even in a real arm's namespace."""
+    return rig.resolve(f"{'twin_gate' if rig.arm.driver == 'twin' else 'gate'}/{name}")
+
+
+def gate_record(rig: Rig) -> list[str]:
+    """What episodes keep of the gate: its status with the controller, and the external torques."""
+    return [gate_name(rig, "status"), rig.resolve("external_torques")] if rig.arm.driver else []

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from vitac_bringup.twin.robot import FINGERS, JOINT_GROUP, POSE_GROUP
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action, RobotState
+from vitac_wm.rig.schema import Controller
 
 ARM, FINGER_JOINTS = slice(0, 7), slice(7, 9)
-JOINT_MOTORS, FINGER_MOTORS = slice(6, 13), slice(13, 15)
+POSE_MOTORS, JOINT_MOTORS, FINGER_MOTORS = slice(0, 6), slice(6, 13), slice(13, 15)
 # A target is approached in this many moves a step, as a real gate interpolates it.
 MOVES_PER_STEP = 5
 DEEPEST_VALID_CONTACT_M = 0.002
@@ -66,6 +67,12 @@ class Physics:
             self.fault = "unstable physics"
         elif data.ncon and data.contact.dist.min() < -DEEPEST_VALID_CONTACT_M:
             self.fault = self.fault or "invalid contact"
+
+    def controller(self, action: Action) -> Controller:
+        springs = self.model.actuator_gainprm[:, 0]
+        if action.joints is None:
+            return Controller(mode="cartesian_impedance", stiffness=tuple(springs[POSE_MOTORS]))
+        return Controller(mode="joint_impedance", stiffness=tuple(springs[JOINT_MOTORS]))
 
     def _tick(self, count: int) -> None:
         if self.data.time >= self._push_ends_s:

@@ -29,6 +29,7 @@ OPEN_M = 0.072
 class Twin:
     physics: Physics
     gate: Gate
+    target: Action
     start: Start
 
     def __init__(self, rig: Rig, task: str) -> None:
@@ -71,6 +72,7 @@ class Twin:
         model = build_model(self.rig, self.options, gels, self.task, self.start)
         self.physics = Physics(model, self.start.joints, min(OPEN_M, self.rig.gripper.max_width_m))
         self.gate = Gate(self.rig.limits, self.physics.state())
+        self.target = self.gate.applied
         self._rng = random_for("noise", self.task_name, self.start.seed)
         for camera in self.cameras.values():
             camera.remount(self.options.randomise, self._rng)
@@ -82,8 +84,8 @@ class Twin:
         return self.observe()
 
     def advance(self) -> None:
-        """One period under the gate's last applied action."""
-        self.physics.advance(self.gate.applied, 1 / self.rig.rate_hz)
+        """One period towards the target, which a gate has set."""
+        self.physics.advance(self.target, 1 / self.rig.rate_hz)
         if not self.options.board:
             self.task.update(self.physics)
 
@@ -109,9 +111,9 @@ class Twin:
     def execute(self, chunk: Sequence[Action], count: int) -> list[Step]:
         steps = []
         for requested in chunk[:count]:
-            applied = self.gate.admit(requested, self.physics.state())
+            self.target = self.gate.admit(requested, self.physics.state())
             self.advance()
-            steps.append(Step(self.observe(), requested, applied))
+            steps.append(Step(self.observe(), requested, self.target))
         return steps
 
     def sites(self) -> dict[str, np.ndarray]:

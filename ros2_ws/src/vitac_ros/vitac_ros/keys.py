@@ -17,15 +17,16 @@ ESCAPE_SEQUENCE = re.compile(r"\x1b(\[+[0-?]*[ -/]*[@-~]?|O?.?)", re.DOTALL)
 
 
 class Keys:
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, descriptor: int, repeating: str = "") -> None:
+        self._descriptor, self._repeating = descriptor, repeating
         self._is_terminal, self._has_ended = os.isatty(descriptor), False
         self._last_key, self._last_s = "", 0.0
 
     def pressed(self) -> str:
-        """Each new press, a held key counting once. A terminal that hangs up gives Ctrl-D.
+        """Each new press, a held key counting once unless it is `repeating`.
 
-        The end of any other input gives nothing, so that a service manager can run a recorder.
+        A terminal that hangs up gives Ctrl-D. The end of any other input gives nothing, so that a
+        service manager can run a recorder.
         """
         if self._has_ended or not select.select([self._descriptor], [], [], 0)[0]:
             return ""
@@ -40,23 +41,23 @@ class Keys:
         for key in (
             ESCAPE_SEQUENCE.sub("", typed.decode(errors="ignore")).lower().replace("\r", "\n")
         ):
-            if key != self._last_key or now_s - self._last_s > HELD_S:
+            if key in self._repeating or key != self._last_key or now_s - self._last_s > HELD_S:
                 presses += key
             self._last_key, self._last_s = key, now_s
         return presses
 
 
 @contextmanager
-def keyboard() -> Iterator[Keys]:
+def keyboard(repeating: str = "") -> Iterator[Keys]:
     """Standard input, without echo or waiting for Enter."""
     descriptor = sys.stdin.fileno()
     if not os.isatty(descriptor):
-        yield Keys(descriptor)
+        yield Keys(descriptor, repeating)
         return
     before = termios.tcgetattr(descriptor)
     try:
         tty.setcbreak(descriptor)
-        yield Keys(descriptor)
+        yield Keys(descriptor, repeating)
     finally:
         with suppress(termios.error):
             termios.tcsetattr(descriptor, termios.TCSAFLUSH, before)

@@ -1,37 +1,38 @@
 """The only place in calibration that commands the arm. The gate limits what it asks for."""
 
-import time
 from collections.abc import Callable
 
 import numpy as np
 
 from vitac_calibration import handeye
+from vitac_ros import topics
 from vitac_ros.calibration.watching import START_UP_S, Watch
-from vitac_ros.outlet import Outlet
-from vitac_wm.episodes import codec
-from vitac_wm.episodes.steps import StepCodec
+from vitac_ros.gate_link import GateLink
+from vitac_ros.triggers import TriggerClient
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action
-from vitac_wm.rig import Rig, channels
+from vitac_wm.rig import Rig
+from vitac_wm.rig.channels import gate_name
 
 MEAN_SPEEDS = 0.12, 0.6  # m/s and rad/s
-FURTHEST_BEHIND_M = 0.1
+# Enough for the gate to hear this source, and too short for a fault to outlast the consent.
+ENABLING_S = 1.0
 
 #: Shown what the arm is about to do, says whether the operator agrees.
 Consent = Callable[[str], bool]
 
 
 def check_movable(rig: Rig) -> None:
-    if not (rig.arm.driver and rig.commands.requested.pose):
+    if not rig.arm.driver:
         raise VitacError(
-            "only an arm behind ViTac's gate can be moved (arm.driver and commands.requested.pose);"
+            "only an arm behind ViTac's gate can be moved (arm.driver);"
             " leave out --move, and guide the arm yourself"
         )
 
 
 class Mover:
-    """When it stops or fails, the arm holds its last target."""
+    """When it stops or fails, the gate holds the arm where it is."""
 
     def __init__(
         self, watch: Watch, what: str, consent: Consent | None, grips: bool = False
@@ -40,17 +41,15 @@ class Mover:
         check_movable(rig)
         if rig.arm.driver != "twin" and not (consent and consent(f"The arm will {what}.")):
             raise VitacError("the arm was not moved, since the operator did not agree")
-        self._codec, self._outlet = StepCodec(rig), Outlet(watch.node)
         # Even asking for the width that it has would loosen the gripper's hold on a board.
-        names = ["requested_pose", *["requested_gripper"] * grips]
-        requests = [channel for channel in channels(rig) if channel.name in names]
-        self._topics = [channel.topic for channel in requests]
-        for channel in requests:
-            self._outlet.declare(channel.topic, codec.TYPES[channel.kind][0])
+        self._grips, self._link = grips, GateLink(watch.node, rig, "calibration")
+        watch.stack.enter_context(self._link.beating())
+        enable = TriggerClient(watch.node, gate_name(rig, topics.enable("calibration")))
+        watch.wait_for(lambda: self._link.poll() or self._link.feedback, "the gate", START_UP_S)
+        enable.call_until_accepted(ENABLING_S)
+        watch.wait_for(self._link.poll, "the gate", START_UP_S)
+        self._grant = self._link.poll()
         watch.poll()  # the arm may have been guided while the operator read the question
-        watch.wait_for(
-            lambda: all(map(self._outlet.subscribers, self._topics)), "the gate", START_UP_S
-        )
         self.start = watch.state()
         self.sent = self.start.hold()
 
@@ -72,8 +71,7 @@ class Mover:
             due_s = watch.now_s + period_s
             self._check()
             self.sent = action_at(min(step * period_s, seconds))
-            messages = self._codec.encode_action(self.sent, "requested", time.time_ns())
-            self._outlet.publish(m for m in messages if m.topic in self._topics)
+            self._link.send(self._grant, self.sent, self._grips)
             while watch.now_s < due_s:
                 watch.poll(min(0.02, due_s - watch.now_s))
 
@@ -81,8 +79,4 @@ class Mover:
         watch = self._watch
         if silent := watch.silent():
             raise VitacError(f"stopped the arm, since nothing comes on {', '.join(silent)}")
-        if any(watch.node.count_publishers(topic) > 1 for topic in self._topics):
-            raise VitacError("stopped, since something else commands the arm too")
-        behind = watch.state().base_T_tool[:3, 3] - self.sent.base_T_tool[:3, 3]
-        if np.linalg.norm(behind) > FURTHEST_BEHIND_M:
-            raise VitacError("stopped, since the arm does not follow; is something in its way?")
+        self._link.check(self._grant)

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +60,8 @@ class Watch:
             for channel in self._channels
         }
         self.listener: Callable[[str, Reading], None] = lambda *_: None
+        #: Closed before the node is.
+        self.stack = ExitStack()
 
     @property
     def now_s(self) -> float:
@@ -154,8 +156,10 @@ class Watch:
 @contextmanager
 def watching(rig: Rig, roles: Sequence[str]) -> Iterator[Watch]:
     """Starts the rig's own drivers, and waits until the arm and these streams are heard."""
-    graph = processes(rig, {"twin": {"task": next(iter(rig.tasks), "cuboid")}})
+    unled = rig.model_copy(update={"leader": None})  # it would be powered for nothing
+    graph = processes(unled, {"twin": {"task": next(iter(rig.tasks), "cuboid")}})
     with connect(rig, "calibration") as node, Launcher(graph) as launcher:
         watch = Watch(node, rig, roles, launcher.check)
         watch.wait_for(lambda: True, "the rig", START_UP_S)
-        yield watch
+        with watch.stack:
+            yield watch

@@ -1,5 +1,6 @@
 """The policy node: on `policy/run`, one rollout on the rig. Each chunk is a plan first."""
 
+import gc
 import json
 import time
 from collections import deque
@@ -13,17 +14,17 @@ from rclpy.node import Node
 
 from vitac_bringup.twin.expert import ScriptedPolicy
 from vitac_ros import topics
+from vitac_ros.gate_link import GateLink
 from vitac_ros.live import LiveSteps
 from vitac_ros.node import run, spin_once
 from vitac_ros.outlet import Outlet
 from vitac_ros.plans import PLAN, PLAN_TOPIC, encode_plan
 from vitac_ros.triggers import serve
 from vitac_wm.episodes import Step, codec
-from vitac_wm.episodes.steps import StepCodec
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.actions import Action
 from vitac_wm.policies import SCRIPTED, load_policy
-from vitac_wm.rig import Rig, channels
+from vitac_wm.rig import Rig
 from vitac_wm.rollout import roll_out
 
 LONGEST_GAP_S = 5.0
@@ -34,17 +35,21 @@ class Settings(BaseModel, extra="forbid"):
     task: str
     instruction: str
     failures: float
-    #: How many nodes must hear a request, and a plan, before a rollout may start.
-    request_listeners: int
+    #: How many nodes must hear a plan before a rollout may start.
     plan_listeners: int
 
 
 class RigEnvironment:
     """Issues one action after each step closes."""
 
-    def __init__(self, rig: Rig, live: LiveSteps, outlet: Outlet) -> None:
-        self._rig, self._live, self._outlet, self._codec = rig, live, outlet, StepCodec(rig)
-        self._latest_ns = 0
+    def __init__(self, rig: Rig, live: LiveSteps, outlet: Outlet, link: GateLink) -> None:
+        self._rig, self._live, self._outlet, self._link = rig, live, outlet, link
+        self._latest_ns, self._grant = 0, ""
+
+    def begin(self) -> None:
+        """A rollout lasts no longer than the enabling that it began under."""
+        self._grant = self._link.poll()
+        self._link.check(self._grant)
 
     def next_step(self, whole: bool) -> Step:
         """With `whole`, the arm holds through a gap, since a policy must not act on half a step."""
@@ -67,31 +72,29 @@ class RigEnvironment:
         self._outlet.publish([encode_plan(self._rig, chunk[:count], self._latest_ns)])
         steps = []
         for number, action in enumerate(chunk[:count], 1):
-            self._outlet.publish(self._codec.encode_action(action, "requested", time.time_ns()))
+            self._link.check(self._grant)
+            self._link.send(self._grant, action)
             steps.append(replace(self.next_step(whole=number == count), requested=action))
         return steps
 
 
 class PolicyNode:
-    def __init__(self, node: Node, rig: Rig, settings: Settings) -> None:
+    def __init__(self, node: Node, rig: Rig, settings: Settings, link: GateLink) -> None:
         self._rig, self._settings, self._outlet = rig, settings, Outlet(node)
+        self._link = link
         self._policy = None if settings.policy == SCRIPTED else load_policy(settings.policy)
         # Only the scripted expert may hear the twin's true state.
         self.live = LiveSteps(node, rig, [] if self._policy else [topics.TRUTH])
-        self._environment = RigEnvironment(rig, self.live, self._outlet)
-        self._listeners = {rig.resolve(PLAN_TOPIC): settings.plan_listeners}
+        self._environment = RigEnvironment(rig, self.live, self._outlet, link)
         self._outlet.declare(rig.resolve(PLAN_TOPIC), PLAN)
-        for channel in channels(rig):
-            if channel.name.startswith("requested_"):
-                self._outlet.declare(channel.topic, codec.TYPES[channel.kind][0])
-                self._listeners[channel.topic] = settings.request_listeners
         serve(node, topics.POLICY_READY, self._check_ready)
         serve(node, topics.POLICY_RUN, self._roll_out)
 
     def _check_ready(self) -> None:
-        for topic, wanted in self._listeners.items():
-            if self._outlet.subscribers(topic) < wanted:
-                raise VitacError(f"{topic} does not reach the other nodes")
+        if self._outlet.subscribers(self._rig.resolve(PLAN_TOPIC)) < self._settings.plan_listeners:
+            raise VitacError(f"{PLAN_TOPIC} does not reach the other nodes")
+        if not self._link.feedback:
+            raise VitacError("the policy does not hear the gate")
         if not (self._policy or self.live.latest):
             raise VitacError("the twin does not publish its true state")
 
@@ -106,6 +109,7 @@ class PolicyNode:
         # A step from before the call may still show the scene before its reset.
         while (first := self._environment.next_step(whole=True).observation).time_ns < asked_ns:
             pass
+        self._environment.begin()
         policy = self._policy or ScriptedPolicy(
             settings.task, self._truth()["seed"], settings.failures, self._rig.rate_hz, self._sites
         )
@@ -115,10 +119,14 @@ class PolicyNode:
 
 
 def main(node: Node, rig: Rig, settings: dict[str, Any]) -> None:
-    policy_node = PolicyNode(node, rig, Settings(**settings))
-    while True:
-        policy_node.live.poll()
-        spin_once(node)
+    link = GateLink(node, rig, "policy")
+    policy_node = PolicyNode(node, rig, Settings(**settings), link)
+    gc.freeze()  # a full collection takes long enough to look like silence
+    with link.beating():
+        while True:
+            policy_node.live.poll()
+            link.poll()
+            spin_once(node)
 
 
 if __name__ == "__main__":

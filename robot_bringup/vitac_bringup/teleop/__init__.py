@@ -1,0 +1,1 @@
+"""Sources of commands that a person works: the FACTR leader arm, and the keyboard."""

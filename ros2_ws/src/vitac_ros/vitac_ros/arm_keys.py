@@ -1,0 +1,122 @@
+"""The operator's keys for the arm and the gripper. None waits: it acts now, or is refused."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+from rclpy.node import Node
+from std_srvs.srv import Trigger
+
+from vitac_bringup.gate import Source
+from vitac_bringup.teleop import jog
+from vitac_ros import topics
+from vitac_ros.gate_link import GateLink, pose_from
+from vitac_ros.node import spin_until
+from vitac_wm.geometry.actions import Action
+from vitac_wm.progress import say
+from vitac_wm.rig import Rig
+from vitac_wm.rig.channels import gate_name
+
+# While a key is held, steps add up without waiting for the gate's word on each.
+HELD_IN_PERIODS, FURTHEST_AHEAD_M = 4, 0.015
+
+
+class ArmKeys:
+    """`e` gives the arm to `source`. A rig without drivers has no such keys."""
+
+    STOP = "x"
+
+    def __init__(self, node: Node, rig: Rig, source: Source, check: Callable[[], None]) -> None:
+        self._node, self._rig, self._source, self._check = node, rig, source, check
+        services = {}  # by key: the service, and its name in the help
+        if rig.arm.driver:
+            services = {
+                "e": (gate_name(rig, topics.enable(source)), f"enable the {source}"),
+                self.STOP: (gate_name(rig, topics.STOP), "stop the arm"),
+                "h": (gate_name(rig, topics.HOME), "go to the start pose"),
+                "r": (gate_name(rig, topics.RECOVER), "recover"),
+            }
+        if rig.arm.driver == "twin":
+            services["r"] = topics.RESET, "new scene"
+        elif rig.gripper.driver:
+            services["a"] = topics.ACTIVATE, "activate the gripper"
+        self._help = "   ".join(f"{key}: {words}" for key, (_, words) in services.items())
+        self._clients: dict[str, Any] = {
+            key: node.create_client(Trigger, name) for key, (name, _) in services.items()
+        }
+        self._link = GateLink(node, rig, "keyboard") if rig.arm.driver else None
+        self._calls: list[Any] = []
+        self.state = self._reason = self._keys = self._grant = ""
+        self._sent: Action | None = None
+        self._sent_s = -np.inf
+
+    @contextmanager
+    def at_hand(self) -> Iterator[None]:
+        """Nothing may be enabled before the stop key works."""
+        if stop := self._clients.get(self.STOP):
+            spin_until(self._node, stop.service_is_ready, "the arm", 120, self._check)
+        jogs = self._link and self._source == "keyboard"
+        for line in filter(None, (self._help, jog.HELP if jogs else "")):
+            say(line)
+        with self._link.beating() if self._link and jogs else nullcontext():
+            yield
+
+    @property
+    def is_enabled(self) -> bool:
+        return self.state in ("waiting", "following")
+
+    def stop(self) -> None:
+        if self.STOP in self._clients:
+            self._call(self.STOP)
+
+    def update(self, keys: str, is_recording: bool) -> bool:
+        """Acts on these presses, and says whether an arm in use has just had a fault."""
+        for key in self.STOP if self.STOP in keys else keys:
+            if key in self._clients and is_recording and key in "hra":
+                say("end the episode first")
+            elif key in self._clients:
+                self._call(key)
+        for call in [call for call in self._calls if call.done()]:
+            self._calls.remove(call)
+            if message := call.result().message:
+                say(message)
+        if not self._link:
+            return False
+        self._jog(self._link, "" if self.STOP in keys else keys)
+        was_enabled = self.is_enabled
+        if feedback := self._link.feedback:
+            self._tell(feedback.state, feedback.reason)
+        return was_enabled and self.state == "fault"
+
+    def _call(self, key: str) -> None:
+        if (client := self._clients[key]).service_is_ready():
+            self._calls.append(client.call_async(Trigger.Request()))
+        else:
+            say(f"{client.srv_name} does not answer")
+
+    def _tell(self, state: str, reason: str) -> None:
+        before, self.state = self.state, state
+        if {before, state} == {"waiting", "following"} or (before, self._reason) == (state, reason):
+            return
+        self._reason = reason
+        if state != "fault":  # the arm's own node tells of that
+            say(f"arm {'enabled' if self.is_enabled else state}{f': {reason}' * bool(reason)}")
+
+    def _jog(self, link: GateLink, keys: str) -> None:
+        grant, period_s = link.poll(), 1 / self._rig.rate_hz
+        if grant != self._grant or not grant:
+            self._grant, self._keys, self._sent = grant, "", None
+            return
+        self._keys += "".join(key for key in keys if key in jog.KEYS)
+        since_s = time.monotonic() - self._sent_s
+        if not self._keys or since_s < period_s or not link.feedback:
+            return
+        start = Action(pose_from(link.feedback.applied_pose), 0.0)
+        if self._sent and since_s < HELD_IN_PERIODS * period_s:
+            ahead_m = np.linalg.norm((self._sent.base_T_tool - start.base_T_tool)[:3, 3])
+            start = self._sent if ahead_m < FURTHEST_AHEAD_M else start
+        self._sent = jog.jog(start, self._keys, self._rig.gripper.max_width_m)
+        link.send(grant, self._sent, grips=jog.OPEN in self._keys or jog.CLOSE in self._keys)
+        self._keys, self._sent_s = "", time.monotonic()
