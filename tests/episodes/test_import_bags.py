@@ -280,3 +280,38 @@ def test_a_frozen_camera_a_gap_and_skew_are_reported(tmp_path, vitac):
     (path,) = import_episodes(source, tmp_path / "out", rig_with())
     for problems in (found["problems"], inspect_path(path).episodes[0].problems):
         assert "/cam/image_raw is frozen for 1.9 s" in problems
+
+
+def test_joint_states_without_positions_are_refused(tmp_path, messages):
+    def emptied(message):
+        state = codec.deserialise(message)
+        parts = state.header, state.name, state.velocity, state.velocity, state.position
+        return message._replace(data=codec.serialise(codec.JOINT_STATE, *parts))
+
+    bag = write_bag(
+        tmp_path / "bag", [emptied(m) if m.topic == "/joint_states" else m for m in messages]
+    )
+    with pytest.raises(VitacError, match="/joint_states hold no joint positions"):
+        import_episodes(bag, tmp_path / "out", rig_with())
+    assert not list((tmp_path / "out").iterdir())
+
+
+@pytest.mark.parametrize("fault", ["rate_hz", "step_delay_s"])
+def test_gaps_that_the_rig_causes_are_told_with_their_cure(tmp_path, messages, capsys, fault):
+    camera = [m for m in messages if m.topic == "/cam/image_raw"]
+    if fault == "rate_hz":
+        camera = camera[::8]
+        cured = {"streams": {"main": {"topic": "/cam/image_raw", "rate_hz": 2.5}}}
+    else:
+        camera = [
+            m._replace(received_ns=m.received_ns + (300 if n > 20 else 0) * MS)
+            for n, m in enumerate(camera)
+        ]
+        cured = {"step_delay_s": 0.4}
+    others = [m for m in messages if m.topic != "/cam/image_raw"]
+    bag = write_bag(tmp_path / "bag", sorted(camera + others, key=lambda m: m.received_ns))
+    import_episodes(bag, tmp_path / "gappy", rig_with())
+    (note,) = (line for line in capsys.readouterr().err.splitlines() if "main is missing" in line)
+    assert f"`{fault}`" in note
+    (path,) = import_episodes(bag, tmp_path / "cured", rig_with(**cured))
+    assert Episode(path).summary.gaps.get("main", 0) <= 1  # past the last frame

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from vitac_wm.episodes.header import Header, Outcome
+from vitac_wm.episodes.inspection import problems_of
 from vitac_wm.episodes.labels import TRASH
 from vitac_wm.episodes.reader import Episode
 from vitac_wm.episodes.salvage import own_turn
@@ -73,6 +74,8 @@ def import_each(out: str | Path, items: Sequence[T], plan: Callable[[T], Planned
                 if planned.header.id not in present:
                     present[planned.header.id] = _write(out, planned)
                     written += 1
+                    for problem in problems_of(Episode(present[planned.header.id])):
+                        say(f"{present[planned.header.id]}: {problem}")
                 else:
                     _check_same(present[planned.header.id], planned)
                 paths.append(present[planned.header.id])

@@ -1,6 +1,9 @@
 """Checks that a rig file fits a bag, and says which of the bag's topics go into episodes."""
 
 from collections import defaultdict
+from contextlib import suppress
+
+import numpy as np
 
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.align import RecordingAligner, Selection
@@ -72,6 +75,7 @@ class Trial:
         self._last: dict[str, Message] = {}
         self._counts: dict[str, int] = defaultdict(int)
         self._matched: set[str] = set()
+        self._chosen: set[str] = set()
         self._used: set[str] = set()
         self._steps = 0
 
@@ -84,9 +88,13 @@ class Trial:
     def _use(self, selections: list[Selection]) -> None:
         for selection in selections:
             self._steps += 1
-            if selection.samples.keys() - self._used:
-                self._codec.decode(selection)  # raises on an encoding that cannot be read
-                self._used.update(selection.samples)
+            for name in selection.samples.keys() - self._used:
+                self._chosen.add(name)
+                # An encoding that cannot be read raises another error, which ends the import.
+                with suppress(codec.BadMessage):
+                    message = selection.samples[name][0].message
+                    if np.isfinite(self._codec.decode_value(self._channels[name], message)).all():
+                        self._used.add(name)
 
     def finish(self) -> None:
         self._use(self._recording.finish())
@@ -98,6 +106,11 @@ class Trial:
             raise VitacError("it is too short to hold a step")
 
     def _explain(self, channel: Channel, message: Message) -> None:
+        if channel.name in self._chosen:
+            wanted = "joint positions" if channel.joint_names else f"valid {channel.kind}"
+            raise VitacError(
+                f"the messages on {channel.topic} hold no {wanted}; name another topic"
+            )
         if channel.name not in self._matched and channel.joint_names:
             # Commands for the arm and the gripper may share a topic, and one may never come.
             sharers = (c.name for c in self._channels.values() if c.topic == channel.topic)
