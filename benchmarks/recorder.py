@@ -26,6 +26,7 @@ from recorder_processes import STALL_S, period_ns
 
 from vitac_ros.launcher import Launcher, Process
 from vitac_ros.node import connect, spin_until
+from vitac_ros.nodes.recorder import RELEASE_EVERY_S
 from vitac_ros.transport import environment
 from vitac_ros.triggers import TriggerClient
 from vitac_wm.episodes import codec
@@ -149,6 +150,8 @@ def soak(folder: Path, seconds: float, episode_s: float) -> None:
         lost, due = np.sum([counted.result() for counted in counts[:-1]], axis=0)
         stall_lost, stall_due = counts[-1].result()
         stall_peak_mb = run.peak_mb()
+        run.sleep(RELEASE_EVERY_S)
+        after_mb = run.recorder.memory_info().rss / 1e6
     third = max(1, (episodes - 1) // 3)
     early_mb, late_mb = np.median(memory_mb[:third]), np.median(memory_mb[-1 - third : -1])
     print(f"{episodes} episodes of {episode_s:g} s, back to back, at {FULL_MB_S:.0f} MB/s")
@@ -156,8 +159,8 @@ def soak(folder: Path, seconds: float, episode_s: float) -> None:
     print(f"  peak memory         {usual_peak_mb:.0f} MB  (target under 500)")
     print(f"  memory, early/late  {early_mb:.0f} / {late_mb:.0f} MB  (target flat)")
     print(f"  next start, worst   {max(starts_s):.3f} s  (target under 0.1)")
-    stall = f"{stall_lost} of {stall_due:,} lost, peak {stall_peak_mb:.0f} MB"
-    print(f"  {STALL_S:g} s disk stall      {stall}  (target 0)")
+    print(f"  {STALL_S:g} s stall, lost     {stall_lost} of {stall_due:,}  (target 0)")
+    print(f"  memory, in/after it {stall_peak_mb:.0f} / {after_mb:.0f} MB  (target under 500)")
 
 
 def trial(role: str, speed: float, folder: Path, seconds: float) -> tuple[bool, float]:

@@ -1,11 +1,12 @@
 import shutil
+import sys
 
 import numpy as np
 import pytest
 from rosbags.highlevel import AnyReader
 
 from samples import SIZES, random_steps, write_sample
-from vitac_wm.episodes import Episode, labels, open_dataset
+from vitac_wm.episodes import Episode, EpisodeWriter, Header, codec, labels, open_dataset
 from vitac_wm.errors import VitacError
 from vitac_wm.rig import standard_rig
 
@@ -102,3 +103,13 @@ def test_episodes_share_a_rig_only_where_it_is_equal(tmp_path):
     rigs = [standard_rig("sample", rate_hz, SIZES) for rate_hz in (15, 15, 30)]
     first, second, other = (Episode(write_sample(tmp_path, rig=rig)) for rig in rigs)
     assert first.rig is second.rig and (first.rig, other.rig) == (rigs[0], rigs[2])
+
+
+def test_a_writer_keeps_no_image_that_it_has_written(tmp_path):
+    header = Header(rig=standard_rig("sample", 15, SIZES), task="peg", source="demonstration")
+    data = codec.encode_image(np.zeros((16, 32, 3), np.uint8), 10**9, "main")
+    topic, holders = header.rig.resolve(header.rig.streams["main"].topic), sys.getrefcount(data)
+    with EpisodeWriter(tmp_path, header) as writer:
+        writer.write(codec.Message(topic, codec.IMAGE, data, 10**9))
+        assert sys.getrefcount(data) == holders
+        assert Episode(writer.finish(None)).summary.steps == 1

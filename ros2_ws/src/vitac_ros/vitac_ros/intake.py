@@ -1,5 +1,6 @@
 """Takes other nodes' messages as bytes, in the order received, reduced as the rig stores them."""
 
+import ctypes
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -26,6 +27,12 @@ OTHER_DEPTH = 4000
 MAX_LATCHED = 100
 # A smaller step back of the clock is waited out, so that receive times keep rising.
 CLOCK_JUMP_NS = SECOND_NS // 2
+RELEASE_EVERY_BYTES = 50_000_000
+
+
+def release_freed_memory() -> None:
+    """glibc otherwise keeps what a backlog of images took, for as long as the process lives."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 class _NeverRun(CallbackGroup):
@@ -80,6 +87,7 @@ class Intake:
         self.faults: dict[str, str] = {}  # by topic: why its messages cannot be taken
         self.subscribed_s: dict[str, float] = {}  # on the monotonic clock
         self._early: list[Message] = []
+        self._taken_bytes = 0
         self._looked = -LOOK_EVERY_S
 
     def drain(self) -> list[Message]:
@@ -88,7 +96,7 @@ class Intake:
             before_ns = now_ns - 1
         self.drained_ns = now_ns = max(now_ns, before_ns + 1)
         due = [m._replace(received_ns=min(m.received_ns, now_ns)) for m in self._early]
-        self._early = []
+        self._early, self._taken_bytes = [], 0
         for source in self._sources.values():
             if source.subscription:
                 for message in self._take(source, before_ns + 1):
@@ -157,6 +165,10 @@ class Intake:
                 if not (found := handle.take_message(message_type, True)):
                     break
                 data, about = found
+                self._taken_bytes += len(data)
+                if self._taken_bytes > RELEASE_EVERY_BYTES:  # or a backlog is held twice
+                    self._taken_bytes = 0
+                    release_freed_memory()
                 gid = about.get("publisher_gid")
                 publisher = bytes(gid["data"]) if gid else b""
                 sequence = self._number(source, publisher, about.get("publication_sequence_number"))

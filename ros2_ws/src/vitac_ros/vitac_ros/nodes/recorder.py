@@ -13,7 +13,7 @@ from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.node import Node
 from std_srvs.srv import Trigger
 
-from vitac_ros.intake import Intake
+from vitac_ros.intake import Intake, release_freed_memory
 from vitac_ros.node import run, spin_once, stop_flag
 from vitac_ros.status import StatusBoard
 from vitac_ros.topics import INITIAL_STATE
@@ -27,6 +27,7 @@ from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 
 TICK_S = 0.02
+RELEASE_EVERY_S = 3.0
 
 
 class Settings(BaseModel):
@@ -55,6 +56,7 @@ class Recorder:
         )
         self._board = StatusBoard(node, rig, session, settings.attended)
         self._replies: list[tuple[Future[Path], Any]] = []
+        self._released_s = time.monotonic()
         self._serve_when_saved("recorder/stop", session.stop)
         self._serve_when_saved("recorder/success", lambda: session.label("success"))
         self._serve_when_saved("recorder/failure", lambda: session.label("failure"))
@@ -98,6 +100,9 @@ class Recorder:
         self._board.update()
         while self._replies and self._replies[0][0].done():
             self._replies.pop(0)[1].set_result(None)
+        if time.monotonic() - self._released_s > RELEASE_EVERY_S:
+            self._released_s = time.monotonic()
+            release_freed_memory()
         spin_once(self._node, TICK_S)
 
 
