@@ -1,7 +1,10 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from vitac_wm.errors import VitacError
-from vitac_wm.rig import read_rig
+from vitac_wm.rig import Rig, read_rig
 
 RIG = """\
 name: 0123
@@ -40,6 +43,8 @@ def test_a_file_as_people_type_and_save_it(tmp_path, encoding, newline):
         (RIG + "rate_hz: fast", "line 10: rate_hz: "),
         (RIG + "limits: {step: 1}", "valid: force_n, "),
         (RIG + "version: 2", "reads rig version 1, not 2"),
+        (RIG.replace("  main", "\tmain"), "use spaces, not tabs"),
+        ("streams: {main: {size: [4, 3]}}", "streams.main.topic: needs a value"),
         ("streams: [", "is not valid YAML"),
         ("", "holds no settings"),
         ("a: &a [*a]", "repeats itself without end"),
@@ -59,3 +64,23 @@ def test_a_file_in_a_drivers_options_is_found_beside_the_rig_file(tmp_path):
     rig = read_rig(tmp_path / "rig.yaml")
     assert rig.arm.options == {"a": str(tmp_path / "lab.jpg"), "b": "10.0.0.2"}
     assert rig.name == "lab.jpg"
+
+
+def test_no_break_spaces_are_spaces(tmp_path):
+    (tmp_path / "clean.yaml").write_text(RIG)
+    (tmp_path / "pasted.yaml").write_text(RIG.replace(" ", "\xa0"), "utf-8")
+    assert read_rig(tmp_path / "pasted.yaml") == read_rig(tmp_path / "clean.yaml")
+
+
+def test_a_blank_undoes_a_merged_value(tmp_path):
+    text = "streams:\n  a: &a {topic: a, store: {jpeg_quality: 50}}\n  b: {<<: *a, store: }"
+    (tmp_path / "rig.yaml").write_text(text)
+    streams = read_rig(tmp_path / "rig.yaml").streams
+    assert [stream.store.jpeg_quality for stream in streams.values()] == [50, None]
+
+
+def test_the_reference_names_every_key():
+    text = (Path(__file__).parents[1] / "docs" / "rig.md").read_text("utf-8")
+    schema = Rig.model_json_schema()
+    keys = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
+    assert not keys - set(re.findall(r"`(\w+)`", text))

@@ -1,6 +1,7 @@
 """Reads a rig file, and says where it is wrong."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -26,9 +27,13 @@ def read_rig(path: str | Path) -> Rig:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise VitacError(f"{path} is over {MAX_FILE_BYTES:,} bytes, too large for a rig file")
     try:
-        root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
+        text = yaml.reader.Reader(path.read_bytes()).prefix(MAX_FILE_BYTES).removesuffix("\0")
+        # Text copied from a web page has no-break spaces, which YAML takes for letters.
+        root = yaml.compose(text.replace("\xa0", " "), yaml.SafeLoader)
     except yaml.YAMLError as error:
-        reason = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+        reason = " ".join(re.sub(r'in "<\w+ string>", ', "at ", str(error)).split())
+        if "character '\\t'" in reason:
+            reason += "; use spaces, not tabs"
         raise VitacError(f"{path} is not valid YAML: {reason}") from None
     if not isinstance(root, yaml.MappingNode):
         raise VitacError(f"{path} holds no settings; valid keys: {', '.join(Rig.model_fields)}")
@@ -55,7 +60,8 @@ def describe_fault(section: type[BaseModel], invalid: ValidationError) -> tuple[
     place = fault["loc"]
     if fault["type"] == "extra_forbidden":
         return place, str(unknown("key", str(place[-1]), _keys_at(section, place[:-1])))
-    return place, f"{'.'.join(map(str, place))}: {fault['msg'].removeprefix('Value error, ')}"
+    reason = "needs a value" if fault["type"] == "missing" else fault["msg"]
+    return place, f"{'.'.join(map(str, place))}: {reason.removeprefix('Value error, ')}"
 
 
 def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], path: Path) -> Any:
@@ -76,12 +82,12 @@ def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], path: Path) -
             raise VitacError(f"{path}, line {line}: key {name!r} repeats line {first}")
         lines[(*place, name)] = line
         if value.tag.endswith(":null"):
-            continue
-        if key.tag.endswith(":merge") and isinstance(value, yaml.MappingNode):
+            section[name] = None  # a blank means the default, even over a merged value
+        elif key.tag.endswith(":merge") and isinstance(value, yaml.MappingNode):
             merged = _plain(value, (*place, name), lines, path)
         else:
             section[name] = _plain(value, (*place, name), lines, path)
-    return merged | section
+    return {name: value for name, value in (merged | section).items() if value is not None}
 
 
 def _located(value: str, folder: Path) -> str:

@@ -22,7 +22,7 @@ ACTIVATING, ACTIVATED = 1, 3
 AMPS_PER_COUNT = 0.01
 BETWEEN_REQUESTS_S, TIMEOUT_S = 0.005, 0.15
 
-ACTIVATE = "empty the fingers and call the service gripper/activate"
+ACTIVATE = "empty the fingers and run `vitac activate` on the rig"
 # 9, a second without traffic, is left out: polling ends it.
 FAULTS = {
     5: "was commanded before its activation ended",

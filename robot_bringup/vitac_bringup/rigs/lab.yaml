@@ -25,6 +25,13 @@ gripper:
     force: 0
   state: {topic: gripper/joint_states, rate_hz: 30}
 
+# A FACTR leader arm. Without one, the keyboard jogs the arm.
+# leader:
+#   driver: factr
+#   options:
+#     config: factr/configs/franka_example.yaml  # FACTR's own file, from this file's folder
+#     port:  # its U2D2, under /dev/serial/by-id
+
 commands:
   requested: {pose: requested/pose, joints: requested/joints, gripper: requested/gripper}
   applied: {pose: applied/pose, joints: applied/joints, gripper: applied/gripper}

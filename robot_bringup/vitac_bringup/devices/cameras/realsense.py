@@ -68,7 +68,6 @@ class RealSense(Camera):
         return profile.stream_type() == self._rs.stream.color
 
     def _describe(self, profile: Any) -> None:
-        option = self._rs.option
         lens = profile.get_stream(self._rs.stream.color).as_video_stream_profile().get_intrinsics()
         self.intrinsics = Intrinsics(
             fx=lens.fx, fy=lens.fy, cx=lens.ppx, cy=lens.ppy, distortion=lens.coeffs
@@ -76,6 +75,10 @@ class RealSense(Camera):
         self.settings = {"serial": self.options.serial, "distortion_model": lens.model.name}
         sensors = profile.get_device().sensors
         sensor = next(s for s in sensors if any(map(self._is_colour, s.get_stream_profiles())))
+        self._lock_all(sensor)
+
+    def _lock_all(self, sensor: Any) -> None:
+        option = self._rs.option
         for switch, value in (
             (option.global_time_enabled, 1),
             (option.enable_auto_exposure, 0),

@@ -60,7 +60,7 @@ class _V4l2(Camera):
         # Many cameras have no gain control.
         if capture.get(cv2.CAP_PROP_GAIN) < 0 and self.options.gain is None:
             del locks["gain"]
-        self.settings = {"device": str(path), "format": pixel_format}
+        self.settings = {"device": str(path)}
         self._note_locks(locks)
 
     def _lock(self, name: str) -> float | None:
@@ -75,7 +75,7 @@ class _V4l2(Camera):
     def read(self) -> Frame | None:
         came, picture = self._capture.read()
         now_ns, uptime_ns = time.time_ns(), time.monotonic_ns()
-        if not came or picture is None:
+        if not came or picture is None or not picture.size:
             linux.check_access(self._path, "video", linux.video_devices())
             time.sleep(0.01)
             return None
@@ -166,9 +166,9 @@ class GelSight(_V4l2):
         self._reduction = next(reductions, cv2.IMREAD_COLOR)
 
     def _develop(self, picture: np.ndarray) -> np.ndarray | None:
-        if picture.ndim == 3:  # OpenCV decoded it after all
-            bgr = picture
-        elif not picture.size or (bgr := cv2.imdecode(picture.ravel(), self._reduction)) is None:
+        is_jpeg = picture.ndim < 3  # or OpenCV decoded it after all
+        bgr = cv2.imdecode(picture.ravel(), self._reduction) if is_jpeg else picture
+        if bgr is None:
             return None
         width, height = size_of(bgr)
         left, top = round(width * self.options.border), round(height * self.options.border)

@@ -9,6 +9,7 @@ import fcntl
 import json
 import os
 import select
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -19,6 +20,8 @@ POLL_S = 0.004
 
 
 def main() -> None:
+    # A stop signal reaches the whole group, and would leave the sensor unreleased.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the SDK prints
 

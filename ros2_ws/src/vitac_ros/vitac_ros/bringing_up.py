@@ -9,7 +9,7 @@ from vitac_bringup.rigs import load_rig
 from vitac_ros.graph import GRIPPERS, driver_processes, is_running
 from vitac_ros.launcher import Launcher
 from vitac_ros.node import connect
-from vitac_ros.nodes.gripper import ACTIVATE
+from vitac_ros.topics import ACTIVATE
 from vitac_ros.triggers import TriggerClient
 from vitac_wm.errors import VitacError
 from vitac_wm.progress import say

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vitac_bringup.rigs import load_rig
-from vitac_ros.doctor import computer
+from vitac_ros.doctor import arms, computer
 from vitac_ros.doctor.listening import listen
 from vitac_ros.doctor.report import Check, Report
 from vitac_ros.graph import check_drivers
@@ -21,6 +21,8 @@ def examine(rig: Rig | str | Path, out: str | Path = ".", seconds: float = 3.0) 
     heard, bytes_per_s = listen(rig, seconds)
     return Report(
         [
+            *arms.arm(rig),
+            *arms.leader(rig),
             *heard,
             *computer.real_time(rig),
             computer.shared_memory(rig),

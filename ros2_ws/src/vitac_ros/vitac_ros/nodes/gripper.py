@@ -13,6 +13,7 @@ from vitac_ros.device_status import DeviceStatus
 from vitac_ros.interfaces import qos
 from vitac_ros.node import run, spin_once
 from vitac_ros.outlet import Outlet
+from vitac_ros.topics import ACTIVATE
 from vitac_ros.triggers import serve
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.codec import Message
@@ -20,7 +21,6 @@ from vitac_wm.errors import VitacError
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import SECOND_NS
 
-ACTIVATE = "gripper/activate"
 GATE_NODE = "arm"
 POLL_S, RETRY_S = 0.02, 0.25
 OLDEST_COMMAND_NS = SECOND_NS // 5
