@@ -19,7 +19,7 @@ def record(
     out: OutFolder,
     instruction: Annotated[str, Option(help="By default, the task's in the rig file.")] = "",
     policy: Annotated[
-        str | None, Option(metavar="P", help="Record this policy's rollouts, without keys.")
+        str | None, Option(metavar="P", help="Record this policy's rollouts.")
     ] = None,
     episodes: Annotated[int | None, Option(min=1, help="With --policy: how many [1].")] = None,
     seed: Annotated[int | None, Option(min=0, help="With --policy: the first seed [0].")] = None,

@@ -175,16 +175,18 @@ class Gate:
         return self.target
 
     def _follow(self, pace: float, seconds: float) -> None:
-        """A command takes the arm at most one step, however long its source is silent after."""
-        if self._wish:
-            self._goal = self._limited(self._wish, pace)
-            self._start, self._wish, self._idle_s = self.target, None, 0.0
-        self._idle_s += seconds
+        """A command takes the arm one step or so, however long its source is silent after."""
         streams = self.holder and self.holder.source == "leader"
+        if self._wish:
+            self._goal = self._wish if streams else self._limited(self._wish, pace)
+            self._start, self._wish, self._idle_s = self.target, None, 0.0
+        elif streams and self._idle_s >= self._period_s:
+            self._goal = self.target
+        self._idle_s += seconds
         share = 1.0 if streams else self._idle_s / self._period_s
         waypoint = self._goal if share >= 1 else _between(self._start, self._goal, share)
         self.target = self._limited(waypoint, pace * seconds / self._period_s)
-        self.applied = self.target if streams or share >= 1 else self._goal
+        self.applied = self.target if share >= 1 else self._goal
 
     def _step_home(self, home: Action, steps: float) -> None:
         before = self.target.joints

@@ -102,6 +102,13 @@ def test_a_leader_within_the_limits_passes_at_once():
     assert np.array_equal(bench.tick().joints, wish.joints)
 
 
+@pytest.mark.parametrize("source", ["policy", "leader"])
+def test_one_far_command_is_not_chased(source):
+    bench = Bench(source, ramp_s=0)
+    bench.send(moved(0, 0.3, 0))
+    assert 0.019 < bench.tick(100).base_T_tool[1, 3] < 0.022
+
+
 def test_joint_control_after_a_pose_starts_where_the_arm_is():
     bench = Bench(ramp_s=0, follows=False)
     bench.send(moved(0, 0, -0.015))

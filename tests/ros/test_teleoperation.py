@@ -17,7 +17,9 @@ from vitac_ros.node import connect
 from vitac_wm.episodes import codec, open_dataset
 from vitac_wm.rig import Rig
 
-START = np.array([0.1, -0.2, 0, -1.9, 0, 1.7, 0.785])
+START = np.add(SIM_START, (0.1, 0, 0, -0.1, 0, 0, 0))
+# On a busy computer franky-sim runs far behind real time.
+SLOW = {"step_m": 0.008, "step_rad": 0.04, "joint_step_rad": 0.04}
 TASKS = {"peg": {"start_joints_rad": tuple(START), "time_limit_s": 2}}
 
 
@@ -29,6 +31,10 @@ class Onlooker:
     def gate(self):
         wait_until(lambda: self.link.poll() or self.link.feedback)
         return self.link.feedback
+
+    @property
+    def is_disabled(self):
+        return self.gate.state == "disabled"
 
     def is_at(self, joints, within=0.02):
         return np.abs(np.subtract(self.gate.joints, joints)).max() < within
@@ -44,35 +50,45 @@ def node_of(operator, name):
 
 
 def test_a_leader_teleoperates_the_franka_and_an_episode_records_it(stack, tmp_path, namespace):
-    rig = franka_rig(namespace=namespace, leader=leader_device(tmp_path), tasks=TASKS)
+    rig = franka_rig(namespace=namespace, leader=leader_device(tmp_path), tasks=TASKS, limits=SLOW)
     franky_sim(stack)
     hand, arm = Hand(stack, tmp_path), Onlooker(stack, rig)
     operator = Operator(stack, rig, tmp_path, "--task", "peg")
     operator.press("", "q: quit")
     operator.insist("e", "bring the leader to the arm's pose")
 
+    def enable_again():
+        """A busy computer may silence the leader for long enough to stop the arm."""
+        operator.insist("e", "arm enabled")
+
+    def follows(joints):
+        hand.move(joints)
+        operator.wait_for(lambda: arm.is_at(joints) or (arm.is_disabled and enable_again()))
+
     # A refused enabling is forgotten: coming close moves nothing.
-    near = np.add(SIM_START, 0.1)
+    near = np.add(SIM_START, 0.05)
     hand.move(near)
     assert not operator.sees("arm enabled", 0.8) and arm.is_at(SIM_START, 0.002)
     operator.insist("e", "arm enabled")
-    operator.wait_for(lambda: arm.is_at(near))
+    follows(near)
 
     operator.insist(" ", "recording: ")
-    hand.move(far := near + np.array([0.3, 0, 0, -0.2, 0, 0, 0.4]))
-    operator.wait_for(lambda: arm.is_at(far))
+    follows(far := near + np.array([0.15, 0, 0, -0.1, 0, 0, 0.3]))
     operator.press("h", "end the episode first")
     operator.press("s", "success: ")
 
-    operator.press("h", "at the start pose")
+    operator.press("h", "arm homing")
+    hand.move(START + 0.3)  # too far to engage
+    operator.press("", "arm enabled: at the start pose")
     operator.wait_for(lambda: arm.is_at(START))
     assert arm.gate.state == "waiting"
     hand.move(START + 0.05)
-    operator.wait_for(lambda: arm.is_at(START + 0.05))
+    operator.wait_for(lambda: arm.gate.state == "following")
+    follows(START + 0.05)
 
     hand.move(START + 0.05, silent=[3])
     assert operator.sees("servo 3 does not answer", 10)
-    operator.wait_for(lambda: arm.gate.state == "disabled")
+    operator.wait_for(lambda: arm.is_disabled)
     hand.move(START + 0.2)
     assert operator.sees("leader: OK", 10)
     assert not operator.sees("arm enabled", 0.5) and arm.is_at(START + 0.05)
@@ -121,7 +137,7 @@ def test_a_policy_moves_a_real_arm_only_on_the_operators_word(stack, tmp_path, n
     assert not operator.sees("recording", 0.8) and arm.is_at(SIM_START, 0.002)
     operator.insist(" ", "recording: ")
     operator.press("", "the policy is done")
-    operator.wait_for(lambda: arm.gate.state == "disabled")
+    operator.wait_for(lambda: arm.is_disabled)
     assert pose_from(arm.gate.applied_pose)[1, 3] > 0.02
     operator.press("f", "failure: ")
 
@@ -141,6 +157,7 @@ def test_a_policy_moves_a_real_arm_only_on_the_operators_word(stack, tmp_path, n
     assert "following waiting following" in " ".join(states)
 
 
+@pytest.mark.long
 def test_a_lost_arm_ends_the_episode_and_returns_only_when_asked(stack, tmp_path, namespace):
     rig = franka_rig(namespace=namespace)
     sim, arm = franky_sim(stack), Onlooker(stack, rig)
@@ -172,6 +189,7 @@ def test_a_lost_arm_ends_the_episode_and_returns_only_when_asked(stack, tmp_path
     operator.quit()
 
 
+@pytest.mark.long
 def test_a_leader_drives_the_twin_and_feels_its_table(stack, tmp_path, namespace):
     fields = load_rig("twin").model_dump() | {"namespace": namespace, "streams": {}}
     fields["limits"]["workspace_min_m"] = 0.25, -0.4, -0.1

@@ -261,7 +261,7 @@ def _sdk() -> Any:
     try:
         import franky
     except ImportError:
-        raise VitacError("the Franka needs franky: pip install 'vitac-wm[franka]'") from None
+        raise VitacError("the Franka needs franky: in the clone, pip install '.[franka]'") from None
     return franky
 
 

@@ -14,7 +14,7 @@ class ControlLaw:
         try:
             import pinocchio
         except ImportError:
-            raise VitacError("the leader needs pin: pip install 'vitac-wm[factr]'") from None
+            raise VitacError("the leader needs pin: in the clone, pip install '.[factr]'") from None
         self._pin, self._gains, arm = pinocchio, factr.controller, factr.arm_teleop
         try:
             self._model = pinocchio.buildModelFromUrdf(str(factr.urdf))

@@ -37,7 +37,9 @@ class Servos:
         try:
             import dynamixel_sdk
         except ImportError:
-            raise VitacError("the leader needs its SDK: pip install 'vitac-wm[factr]'") from None
+            raise VitacError(
+                "the leader needs its SDK: in the clone, pip install '.[factr]'"
+            ) from None
         self._path, self._types = factr.port, factr.dynamixel.servo_types
         self._counts_per_nm = np.array([MODELS[name][1] for name in self._types])
         self._port: Any = dynamixel_sdk.PortHandler(str(factr.port))
@@ -117,10 +119,17 @@ class Servos:
             self._port.closePort()
 
     def _read(self, register: tuple[int, int]) -> list[bytes]:
+        try:
+            return self._read_once(register)
+        except VitacError:  # one garbled reply is no reason to let the leader fall
+            return self._read_once(register)
+
+    def _read_once(self, register: tuple[int, int]) -> list[bytes]:
         """The SDK's group read hides hardware errors, and gives a silent servo's value as 0."""
         values = []
         with self._plugged_in():
-            self._packets.syncReadTx(self._port, *register, IDS, len(IDS), False)
+            if self._packets.syncReadTx(self._port, *register, IDS, len(IDS), False):
+                raise OSError
             for servo in IDS:
                 data, result, error = self._packets.readRx(self._port, servo, register[1])
                 if result or len(data) != register[1]:

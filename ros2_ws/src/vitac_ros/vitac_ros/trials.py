@@ -63,7 +63,9 @@ def record_rollouts(
         ready.append(topics.MODEL_READY)
     if rig.arm.driver != "twin":
         nodes["recorder"] = {**nodes["recorder"], "attended": True}
-        return attend(rig, processes(rig, nodes), folder, episodes, ready)
+        if not (kept := attend(rig, processes(rig, nodes), folder, episodes, ready)):
+            raise VitacError("no trial was recorded")
+        return kept
     enable = gate_name(rig, topics.enable("policy"))
     recorder = [f"recorder/{name}" for name in ("start", "success", "failure", "stop")]
     paths = []

@@ -4,18 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vitac_calibration import handeye
+from vitac_calibration.planning import straight_move
 from vitac_ros import topics
 from vitac_ros.calibration.watching import START_UP_S, Watch
 from vitac_ros.gate_link import GateLink
 from vitac_ros.triggers import TriggerClient
 from vitac_wm.errors import VitacError
-from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action
 from vitac_wm.rig import Rig
 from vitac_wm.rig.channels import gate_name
 
-MEAN_SPEEDS = 0.12, 0.6  # m/s and rad/s
 # Enough for the gate to hear this source, and too short for a fault to outlast the consent.
 ENABLING_S = 1.0
 
@@ -54,15 +52,7 @@ class Mover:
         self.sent = self.start.hold()
 
     def go_to(self, base_T_tool: np.ndarray) -> None:
-        start, width_m = self.sent.base_T_tool, self.sent.gripper_m
-        way = np.linalg.norm(handeye.difference(base_T_tool, start).reshape(2, 3), axis=1)
-        seconds = max(0.3, *way / MEAN_SPEEDS)
-
-        def action(time_s: float) -> Action:
-            share = (1 - np.cos(np.pi * time_s / seconds)) / 2
-            return Action(poses.interpolate(start, base_T_tool, share), width_m)
-
-        self.follow(action, seconds)
+        self.follow(*straight_move(self._watch.rig, self.sent, base_T_tool, self.start.joints))
 
     def follow(self, action_at: Callable[[float], Action], seconds: float) -> None:
         """One request a period. A late one is not made up for, so the arm never hurries."""

@@ -13,6 +13,7 @@ from vitac_bringup.teleop.leader import Engagement, Leader, too_far
 from vitac_ros.device_status import DeviceStatus
 from vitac_ros.gate_link import HEARTBEAT_S, GateLink
 from vitac_ros.intake import Intake
+from vitac_ros.interfaces import definition, message_class
 from vitac_ros.node import run, stop_flag
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.steps import StepCodec
@@ -37,6 +38,12 @@ class LeaderNode:
         self._engagement: Engagement | None = None
         self._open_share = self._effort = 0.0
         self._gripper_s = self._beat_s = -np.inf
+        # The first use of a message type is slow enough to trip the servos' watchdog.
+        for type_name in (codec.TEXT, codec.JOINT_STATE):
+            message_class(type_name)
+            definition(type_name)
+            codec.typestore().get_msgdef(type_name)
+        self.beat("the leader is starting")
 
     def cycle(self) -> None:
         time_ns, now_s = time.time_ns(), time.monotonic()
