@@ -13,6 +13,7 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, W
 
 from vitac_wm.episodes import Episode, codec, labels, open_dataset
 from vitac_wm.episodes.codec import Message
+from vitac_wm.episodes.contact import contact_mask, episode_references
 from vitac_wm.episodes.formats.cuts import Cut, parse_cut
 from vitac_wm.episodes.formats.importing import import_episodes
 from vitac_wm.episodes.inspection import inspect_path
@@ -315,3 +316,25 @@ def test_gaps_that_the_rig_causes_are_told_with_their_cure(tmp_path, messages, c
     assert f"`{fault}`" in note
     (path,) = import_episodes(bag, tmp_path / "cured", rig_with(**cured))
     assert Episode(path).summary.gaps.get("main", 0) <= 1  # past the last frame
+
+
+def test_a_cut_that_starts_with_an_object_in_hand_knows_its_contact(tmp_path):
+    untouched = np.full((32, 32, 3), 100, np.uint8)
+    pressed = untouched.copy()
+    pressed[8:16, 8:16] = 180
+    messages = []
+    for tenth in range(100):
+        time_ns, holds = START_NS + tenth * 100 * MS, tenth >= 20
+        values = [*kinematics.HOME, *[0.01 if holds else 0.0425] * 2]
+        joints = codec.encode_joints([*JOINTS, "left", "right"], values, time_ns)
+        gel = codec.encode_image(pressed if holds else untouched, time_ns, "gel")
+        messages += [
+            Message("/joint_states", codec.JOINT_STATE, joints, time_ns),
+            Message("/gel", codec.IMAGE, gel, time_ns),
+        ]
+    rig = rig_with(streams={"tactile_left": "/gel"}, commands={})
+    bag = write_bag(tmp_path / "bag", messages)
+    (path,) = import_episodes(bag, tmp_path / "out", rig, cuts=[Cut(8, 10)])
+    reference = episode_references(Episode(path))["tactile_left"]
+    assert np.array_equal(reference.image, untouched)
+    assert contact_mask(pressed, reference)[8:16, 8:16].all()

@@ -9,8 +9,9 @@ from itertools import chain
 from pathlib import Path
 
 from vitac_wm.episodes import codec
-from vitac_wm.episodes.align import LOSS_TOPIC
+from vitac_wm.episodes.align import LOSS_TOPIC, RecordingAligner
 from vitac_wm.episodes.codec import Message
+from vitac_wm.episodes.contact.tracking import OPEN_SHARE, ReferenceTracker
 from vitac_wm.episodes.formats.bags.finding import BagFiles
 from vitac_wm.episodes.formats.bags.mapping import Trial, fitted_rig, kept_topics, topics_line
 from vitac_wm.episodes.formats.bags.reading import END_OF_TIME_NS, Bag, open_bag
@@ -18,6 +19,7 @@ from vitac_wm.episodes.formats.cuts import Cut
 from vitac_wm.episodes.formats.destination import Planned, import_each, stable_id
 from vitac_wm.episodes.header import MAX_EPISODE_S, Header, Outcome
 from vitac_wm.episodes.reduction import Reducer
+from vitac_wm.episodes.steps import StepCodec
 from vitac_wm.episodes.writer import STATIC_TRANSFORMS, EpisodeWriter, static_frames
 from vitac_wm.errors import VitacError
 from vitac_wm.progress import say
@@ -27,6 +29,9 @@ from vitac_wm.rig.schema import SECOND_NS, Reduction
 # rosbag2 goes from one split to the next without a pause.
 LONGEST_PAUSE_IN_A_BAG_S = 2.0
 MAX_STATIC_MESSAGES = 100
+# The untouched gel is sought this far before a cut, a stretch at a time.
+LOOK_BACK_NS = 120 * SECOND_NS
+STRETCH_NS = 5 * SECOND_NS
 
 
 def import_bags(
@@ -126,12 +131,31 @@ class _Source:
                     trial.add(message)
                     writer.write(message._replace(sequence=0))
                 trial.finish()
+                if trial.widest_m < OPEN_SHARE * self.rig.gripper.max_width_m:
+                    self._attach_earlier_touch(writer, start_ns)
             except VitacError as fault:
                 offset_s = (start_ns - self.bag.start_ns) / SECOND_NS
                 raise VitacError(f"{self.bag.path}, from {offset_s:g} s: {fault}") from None
             problems = self.bag.frozen(set(self.topics), start_ns, end_ns)
             problems += [] if whole else [f"its bag lost messages: {self.bag.damage[0]}"]
             return writer.finish(outcome, whole, problems)
+
+    def _attach_earlier_touch(self, writer: EpisodeWriter, start_ns: int) -> None:
+        """A cut that holds an object throughout never shows the gel untouched, but its bag may."""
+        tactile = {role: s for role, s in self.rig.streams.items() if s.kind == "tactile"}
+        if not (tactile and self.rig.gripper.state):
+            return
+        rig = self.rig.model_copy(update={"streams": tactile})
+        for end_ns in range(start_ns, max(self.bag.start_ns, start_ns - LOOK_BACK_NS), -STRETCH_NS):
+            recording, steps, tracker = RecordingAligner(rig), StepCodec(rig), ReferenceTracker(rig)
+            earlier = self.bag.messages(set(recording.aligner.topics), end_ns - STRETCH_NS, end_ns)
+            for message in self._reduced(earlier):
+                for step in map(steps.decode, recording.add(message)):
+                    tracker.add(step.observation, step.applied or step.requested)
+            tracker.finish()
+            if tracker.references:
+                tracker.attach(writer)
+                return
 
     def _latched(self, start_ns: int, end_ns: int) -> Iterator[Message]:
         """What a subscriber would be handed at the start. Any publisher may add a static frame."""

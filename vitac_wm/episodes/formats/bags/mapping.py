@@ -78,6 +78,7 @@ class Trial:
         self._chosen: set[str] = set()
         self._used: set[str] = set()
         self._steps = 0
+        self.widest_m = 0.0  # of the gripper
 
     def add(self, message: Message) -> None:
         self._last[message.topic] = message
@@ -88,6 +89,10 @@ class Trial:
     def _use(self, selections: list[Selection]) -> None:
         for selection in selections:
             self._steps += 1
+            for sample in selection.samples.get("gripper", ())[:1]:
+                with suppress(codec.BadMessage):
+                    width_m = self._codec.decode_value(self._channels["gripper"], sample.message)
+                    self.widest_m = max(self.widest_m, width_m)
             for name in selection.samples.keys() - self._used:
                 self._chosen.add(name)
                 # An encoding that cannot be read raises another error, which ends the import.
