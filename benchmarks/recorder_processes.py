@@ -1,6 +1,7 @@
 """The processes that `recorder.py` runs: drivers, our recorder, and a hand-written one."""
 
 import json
+import os
 import signal
 import struct
 import sys
@@ -146,5 +147,9 @@ class HandWritten:
 
 if __name__ == "__main__":
     role = sys.argv[3]
+    if role == "ours":
+        from vitac_ros.nodes.recorder import FREEING_QUEUES
+
+        os.environ.update(FREEING_QUEUES)
     name = json.loads(sys.argv[2]).get("channel", "recorder")
     run(name, {"driver": driver, "ours": ours, "hand-written": HandWritten}[role])

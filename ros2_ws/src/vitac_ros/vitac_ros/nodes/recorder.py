@@ -1,6 +1,7 @@
 """The recorder node: a session, fed by an intake and driven by Trigger services."""
 
 import json
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -26,6 +27,8 @@ from vitac_wm.errors import VitacError
 from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 
+# Or Fast DDS keeps the memory of the longest queue that it ever had; see the profiles.
+FREEING_QUEUES = {"RMW_FASTRTPS_USE_QOS_FROM_XML": "1"}
 TICK_S = 0.02
 RELEASE_EVERY_S = 3.0
 
@@ -122,4 +125,5 @@ def main(node: Node, rig: Rig, fields: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
+    os.environ.update(FREEING_QUEUES)
     run("recorder", main)

@@ -31,4 +31,14 @@
       </builtin>
     </rtps>
   </participant>
+  <!-- Only under RMW_FASTRTPS_USE_QOS_FROM_XML, which the recorder sets: a queue frees what it
+       no longer holds. The rest repeats what ROS 2 sets otherwise. -->
+  <data_reader profile_name="freeing" is_default_profile="true">
+    <qos><data_sharing><kind>OFF</kind></data_sharing></qos>
+    <historyMemoryPolicy>DYNAMIC</historyMemoryPolicy>
+  </data_reader>
+  <data_writer profile_name="usual" is_default_profile="true">
+    <qos><data_sharing><kind>OFF</kind></data_sharing></qos>
+    <historyMemoryPolicy>PREALLOCATED_WITH_REALLOC</historyMemoryPolicy>
+  </data_writer>
 </profiles>
