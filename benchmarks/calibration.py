@@ -121,8 +121,11 @@ def markerless(folder: Path, options: argparse.Namespace) -> None:
 
 def delays(folder: Path, options: argparse.Namespace) -> None:
     delay_s = np.random.default_rng(options.seed).uniform(0.02, 0.15)
-    rig = write_rig(folder / "late.yaml", ROLES, delay_s=float(delay_s))
-    for found in calibrate("latency", rig, "--move")[0]["results"]:
+    rig = write_rig(folder / "late.yaml", ROLES, shrink=4, delay_s=float(delay_s))
+    measured = calibrate("latency", rig, "--move")[0]
+    for role, reason in measured["failures"].items():
+        print(f"ROS: latency, {role}: {reason}   MISSED")
+    for found in measured["results"]:
         show_delay(found, delay_s)
     fields = load_rig("twin").model_dump()
     fields["streams"] = {r: s for r, s in fields["streams"].items() if s["kind"] == "tactile"}

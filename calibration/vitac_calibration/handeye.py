@@ -9,7 +9,6 @@ noise is comes from the data (restricted maximum likelihood).
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import cv2
 import numpy as np
@@ -70,9 +69,11 @@ class Fit:
 
 
 def closed_form(arm: np.ndarray, camera_T_board: np.ndarray, method: str) -> np.ndarray | None:
-    parts: Any = [list(p) for m in (arm, camera_T_board) for p in (m[:, :3, :3], m[:, :3, 3:])]
+    parts = [list(p) for m in (arm, camera_T_board) for p in (m[:, :3, :3], m[:, :3, 3:])]
     with suppress(cv2.error, ValueError):
-        turn, shift = cv2.calibrateHandEye(*parts, method=CLOSED_FORMS[method])
+        turn, shift = cv2.calibrateHandEye(
+            parts[0], parts[1], parts[2], parts[3], method=CLOSED_FORMS[method]
+        )
         if np.isfinite(turn).all() and np.isfinite(shift).all() and np.linalg.det(turn) > 0.5:
             return np.block([[turn, shift], [0, 0, 0, 1]])
     return None

@@ -1,5 +1,7 @@
 """Poses to calibrate from, near the one in which the operator left the arm."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from vitac_calibration import handeye, views
@@ -7,7 +9,7 @@ from vitac_calibration.board import Board, Corners
 from vitac_calibration.samples import Mount
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import kinematics, poses
-from vitac_wm.geometry.actions import RobotState
+from vitac_wm.geometry.actions import Action, RobotState
 from vitac_wm.geometry.images import Size
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import Intrinsics
@@ -18,10 +20,40 @@ FIRST_TURN_RAD, FIRST_RISE_M = 0.15, 0.03
 STEEPEST_VIEW = np.cos(np.radians(55))
 JOINT_MARGIN_RAD = 0.15
 CANDIDATES = 4000
+MEAN_SPEEDS = 0.12, 0.6, 0.6  # the tool in m/s and rad/s, and any joint
 EXTENT = (
     f"up to {REACH_M * 100:.0f} cm to any side and {RISE_M * 100:.0f} cm upwards, "
     f"turning by up to {np.degrees(TURN_RAD):.0f}°"
 )
+
+
+def joints_at(rig: Rig, base_T_tool: np.ndarray, near: np.ndarray) -> np.ndarray | None:
+    return kinematics.inverse(base_T_tool @ poses.invert(rig.arm.flange_T_tool.matrix), near)
+
+
+def straight_move(
+    rig: Rig, origin: Action, goal: np.ndarray, posture: np.ndarray | None
+) -> tuple[Callable[[float], Action], float]:
+    """The action at each time, and the seconds that the move takes.
+
+    It commands joints near `posture`, since under pose targets the elbow wanders to a limit.
+    """
+    first = posture if origin.joints is None else origin.joints
+    last = None if posture is None else joints_at(rig, goal, posture)
+    way = np.linalg.norm(handeye.difference(goal, origin.base_T_tool).reshape(2, 3), axis=1)
+    turn = 0.0 if first is None or last is None else np.abs(last - first).max()
+    seconds = max(0.3, *np.divide((*way, turn), MEAN_SPEEDS))
+
+    def action(time_s: float) -> Action:
+        share = (1 - np.cos(np.pi * time_s / seconds)) / 2
+        pose = poses.interpolate(origin.base_T_tool, goal, share)
+        if first is None or last is None:
+            return Action(pose, origin.gripper_m)
+        if (joints := joints_at(rig, pose, first + share * (last - first))) is None:
+            raise VitacError("stopped, since the way ahead is out of the arm's reach")
+        return Action(pose, origin.gripper_m, joints)
+
+    return action, seconds
 
 
 class Planner:
@@ -86,9 +118,8 @@ class Planner:
         return (shown > 0.9) & (np.einsum("ni,ni->n", rays, expected[:, :3, 2]) > STEEPEST_VIEW)
 
     def _can_reach(self, tool: np.ndarray) -> bool:
-        flange = tool @ poses.invert(self._rig.arm.flange_T_tool.matrix)
         guess = kinematics.HOME if self._start.joints is None else self._start.joints
-        if (joints := kinematics.inverse(flange, guess)) is None:
+        if (joints := joints_at(self._rig, tool, guess)) is None:
             return False
         limits = self._rig.limits
         room = np.minimum(joints - limits.joint_min_rad, limits.joint_max_rad - joints)
