@@ -170,11 +170,11 @@ def test_a_lost_arm_ends_the_episode_and_returns_only_when_asked(stack, tmp_path
         lambda: operator.press("n") or pose_from(arm.gate.applied_pose)[2, 3] < height_m - 0.03
     )
     sim.kill()
-    operator.press("", "the arm's state is stale")
-    operator.press("", "unlabelled: ")
-    operator.press("", "lost the arm")
+    told = "the arm's state is stale", "unlabelled: ", "lost the arm"
+    operator.wait_for(lambda: all(words in operator.screen for words in told))
     franky_sim(stack)
-    operator.press("e", "lost the arm")
+    operator.press("e")
+    assert not operator.sees("arm enabled", 0.5) and arm.gate.state == "fault"
     operator.insist("r", "arm disabled")
     operator.press("nnn")
     assert not operator.sees("arm enabled", 0.5) and arm.is_at(SIM_START, 0.002)
