@@ -18,7 +18,9 @@ lint: setup
 test: lint
 	scripts/isolated.sh $(BIN)/pytest -q
 
-test-long: setup
+# Outside scripts/isolated.sh, since some install lerobot. Those that use ROS isolate themselves.
+test-long:
+	@scripts/setup.sh $(VENV) ffmpeg
 	$(BIN)/pytest -q -m long
 
 format: setup

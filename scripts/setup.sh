@@ -3,6 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 venv=${1:-.venv}
+shift || true  # any further arguments are more system packages
 
 # A sourced ROS brings its own rclpy, built for the system's Python. The wheels must stay out.
 if [ -n "${ROS_DISTRO:-}" ]; then
@@ -13,8 +14,8 @@ fi
 
 missing=()
 if command -v dpkg-query >/dev/null; then
-  for package in libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri libopengl0 libusb-1.0-0 iproute2; do
-    [ "$(dpkg-query -W -f='${db:Status-Status}' $package 2>/dev/null)" = installed ] ||
+  for package in libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri libopengl0 libusb-1.0-0 iproute2 "$@"; do
+    [ "$(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
       missing+=("$package")
   done
   "$python" -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)

@@ -113,3 +113,11 @@ def test_a_writer_keeps_no_image_that_it_has_written(tmp_path):
         writer.write(codec.Message(topic, codec.IMAGE, data, 10**9))
         assert sys.getrefcount(data) == holders
         assert Episode(writer.finish(None)).summary.steps == 1
+
+
+def test_a_calibrated_latency_does_not_shift_steps_that_are_aligned_already(tmp_path):
+    streams = {role: {"topic": role, "latency_s": 0.07} for role in SIZES}
+    rig, steps = standard_rig("late", 15, SIZES, streams=streams, step_delay_s=0.1), random_steps(6)
+    read = Episode(write_sample(tmp_path, steps, rig=rig)).steps()
+    pictures = [[step.observation.images["main"] for step in side] for side in (steps, read)]
+    assert np.array_equal(*pictures)

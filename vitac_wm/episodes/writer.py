@@ -29,7 +29,7 @@ from vitac_wm.episodes.steps import Step, StepCodec, optical_frame
 from vitac_wm.episodes.tally import Tally
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.files import sync_path
-from vitac_wm.rig import Rig
+from vitac_wm.rig import Rig, channels
 from vitac_wm.rig.schema import SECOND_NS
 
 OPEN_SUFFIX = ".open"
@@ -193,6 +193,17 @@ def _qos_text(info: TopicInfo) -> str:
     return yaml.safe_dump([profile], sort_keys=False)
 
 
+def _without_latency(rig: Rig) -> Rig:
+    """Aligned steps have had it taken off already; reading must not do so again."""
+    if not any(channel.latency_ns for channel in channels(rig)):
+        return rig
+    fields = rig.model_dump()
+    state = [fields["arm"][kind] for kind in ("joints", "pose", "wrench")]
+    for topic in filter(None, [*fields["streams"].values(), *state, fields["gripper"]["state"]]):
+        topic["latency_s"] = 0.0
+    return Rig.model_validate(fields)
+
+
 def write_episode(
     folder: str | Path,
     header: Header,
@@ -203,7 +214,8 @@ def write_episode(
     complete: bool = True,
 ) -> Path:
     """Writes steps that are already aligned, one period apart. Reading gives them back."""
-    rig = header.rig
+    rig = _without_latency(header.rig)
+    header = header.model_copy(update={"rig": rig})
     step_codec = StepCodec(rig)
     first = rig.first_step_from(int(header.created.timestamp()) * SECOND_NS)
     # A command comes just after the step before it closed, which may be after later captures.
