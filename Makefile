@@ -1,15 +1,18 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: setup demo lint test test-long format pretrained
+.PHONY: setup setup-test demo lint test test-long format pretrained
 
 setup:
-	@scripts/setup.sh $(VENV)
+	@scripts/setup.sh $(VENV) use
+
+setup-test:
+	@scripts/setup.sh $(VENV) test
 
 demo: setup
 	@exec $(BIN)/vitac demo
 
-lint: setup
+lint: setup-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -20,10 +23,10 @@ test: lint
 
 # Outside scripts/isolated.sh, since some install lerobot. Those that use ROS isolate themselves.
 test-long:
-	@scripts/setup.sh $(VENV) ffmpeg
+	@scripts/setup.sh $(VENV) test ffmpeg
 	$(BIN)/pytest -q -m long
 
-format: setup
+format: setup-test
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 

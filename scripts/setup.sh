@@ -1,16 +1,18 @@
 #!/bin/bash
 # Makes the virtual environment, and installs the system libraries that are missing.
+# Usage: setup.sh VENV use|test [MORE SYSTEM PACKAGES]
 set -euo pipefail
 cd "$(dirname "$0")/.."
-venv=${1:-.venv}
-shift || true  # any further arguments are more system packages
+venv=$1 purpose=$2
+shift 2
 
 # A sourced ROS brings its own rclpy, built for the system's Python. The wheels must stay out.
 if [ -n "${ROS_DISTRO:-}" ]; then
-  python=/usr/bin/python3 extras=twin,model,formats,dev venv_options=--system-site-packages
+  python=/usr/bin/python3 extras=twin,model,formats venv_options=--system-site-packages
 else
-  python=${PYTHON:-python3} extras=all,dev venv_options=
+  python=${PYTHON:-python3} extras=all venv_options=
 fi
+[ "$purpose" = use ] || extras+=,dev
 
 missing=()
 if command -v dpkg-query >/dev/null; then
@@ -28,8 +30,8 @@ if [ ${#missing[@]} -gt 0 ]; then
 fi
 
 wanted="$extras $PWD $(cat pyproject.toml constraints.txt | sha256sum)"
-[ "$(cat "$venv/.installed" 2>/dev/null)" = "$wanted" ] && exit
+[ "$(cat "$venv/.installed-$purpose" 2>/dev/null)" = "$wanted" ] && exit
 echo "Installing Python packages into $venv; this takes a few minutes, once"
 [ -x "$venv/bin/pip" ] || "$python" -m venv $venv_options "$venv"
 "$venv/bin/pip" install --quiet --constraint constraints.txt torch==2.13.0 --editable ".[$extras]"
-echo "$wanted" >"$venv/.installed"
+echo "$wanted" >"$venv/.installed-$purpose"

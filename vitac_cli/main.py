@@ -13,7 +13,7 @@ EXTRA_OF_MODULE = {
     "mujoco": "twin",
     "pyrealsense2": "realsense",
     **dict.fromkeys(("pymodbus", "serial"), "robotiq"),
-    **dict.fromkeys(("torch", "diffusers", "accelerate", "safetensors"), "model"),
+    **dict.fromkeys(("torch", "diffusers", "safetensors"), "model"),
     **dict.fromkeys(("pyarrow", "h5py"), "formats"),
 }
 
