@@ -8,6 +8,7 @@ from vitac_bringup.twin.twin import Twin
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action
+from vitac_wm.rig.schema import Transform
 
 LENS = {"fx": 520, "fy": 500, "cx": 335, "cy": 228, "distortion": (-0.08, 0.03, 0.001, 0, 0)}
 QUIET = {"options": {"noise": 0}}
@@ -122,3 +123,91 @@ def test_friction_is_randomised():
         twin.reset(seed)
         found.append(twin.physics.model.geom("left_gel").friction[0])
     assert 0.35 <= min(found) < max(found) - 0.2 < 0.85
+
+
+def socket_mm(height, depth, hole, at_x=(0,), length=56):
+    """A block with rectangular holes, as boxes."""
+    floor, edges = height - depth, [x + side * hole[0] / 2 for x in at_x for side in (-1, 1)]
+    parts = [((0, 0, floor / 2), (length, 56, floor))]
+    parts += [
+        ((0, s * (56 + hole[1]) / 4, height / 2), (length, 28 - hole[1] / 2, height))
+        for s in (-1, 1)
+    ]
+    for low, high in np.reshape([-length / 2, *edges, length / 2], (-1, 2)):
+        parts.append((((low + high) / 2, 0, height / 2), (high - low, hole[1], height)))
+    return trimesh.util.concatenate(
+        [trimesh.creation.box(size, poses.from_rpy(at)) for at, size in parts]
+    )
+
+
+def twin_with(tmp_path, key, shape, **streams):
+    shape.export(tmp_path / "scan.stl")
+    mesh = {"file": str(tmp_path / "scan.stl"), "scale": 0.001}
+    return Twin(twin_rig({"meshes": {key: mesh}}, **streams), key.partition("/")[0])
+
+
+@pytest.mark.parametrize(
+    "task, shape, seat_mm, short_mm",
+    [
+        ("cuboid", socket_mm(34, 18, (19, 25)), 16, 19),
+        ("u-block", socket_mm(20, 17, (16.5, 20.5), (-13, 13), 72), 3, 6),
+        ("charger", socket_mm(36, 24, (3.5, 7.5), (-6.3, 6.3)), 22, 25),
+    ],
+)
+def test_the_seat_follows_a_scanned_sockets_depth(tmp_path, task, shape, seat_mm, short_mm):
+    twin = twin_with(tmp_path, f"{task}/socket", shape)
+    run_expert(twin, 0)
+    assert (twin.outcome(), twin.physics.fault) == ("success", None)
+    assert twin.sites()["tip"][2, 3] * 1000 == pytest.approx(seat_mm, abs=0.5)
+    run_expert(twin, 0, mistake="short")
+    assert twin.sites()["tip"][2, 3] * 1000 > short_mm
+    assert twin.outcome() == "failure"
+
+
+def test_a_scanned_socket_needs_its_hole(tmp_path):
+    with pytest.raises(VitacError, match="needs a hole"):
+        twin_with(tmp_path, "cuboid/socket", trimesh.creation.box((52, 56, 26))).reset(0)
+
+
+def test_a_thicker_cucumber_is_peeled_where_cameras_see_it(tmp_path):
+    shape = trimesh.creation.capsule(
+        100, 16, transform=poses.from_rpy((0, 0, 0), (np.pi / 2, 0, 0))
+    )
+    twin = twin_with(tmp_path, "cucumber/cucumber", shape.apply_scale((1, 1, 1.2)), main=QUIET)
+    steps = run_expert(twin, 0)
+    assert twin.outcome() == "success"
+    red, green, blue = np.moveaxis(steps[-1].observation.images["main"].astype(int), -1, 0)
+    assert ((green > 190) & (green > red + 10) & (green > blue + 30)).sum() > 15
+
+
+def test_a_wide_lens_sees_to_its_edges_and_does_not_bend_the_photo(tmp_path):
+    def picture(size, distortion=(), options=None):
+        lens = {"fx": 70, "fy": 70, "cx": size[0] / 2 - 0.5, "cy": size[1] / 2 - 0.5}
+        camera = QUIET | {"size": size, "intrinsics": lens | {"distortion": distortion}}
+        return Twin(twin_rig(options, main=camera), "cuboid").reset(0).images["main"]
+
+    barrel = (-0.35, 0.12, 0, 0, 0)
+    ideal, bent = picture((192, 128)), picture((96, 64), barrel)
+    rays = np.insert((np.indices((192, 128)).T.reshape(-1, 2) - (95.5, 63.5)) / 70, 2, 1, axis=1)
+    k = np.array([[70, 0, 47.5], [0, 70, 31.5], [0, 0, 1]])
+    places = cv2.projectPoints(rays, np.zeros(3), np.zeros(3), k, np.array(barrel))[0][:, 0]
+    x, y = places.round().astype(int).T
+    at_edge = (y >= 0) & (y < 64) & (np.isin(x, (0, 1, 94, 95)))
+    assert (
+        np.abs(bent[y[at_edge], x[at_edge]] - ideal.reshape(-1, 3)[at_edge].astype(int)).mean() < 1
+    )
+    photo = np.kron(np.indices((8, 12)).sum(0) % 2 * 255, np.ones((16, 16))).astype(np.uint8)
+    cv2.imwrite(str(tmp_path / "lab.png"), photo)
+    over = picture((96, 64), barrel, {"backdrop": str(tmp_path / "lab.png")})
+    assert (over[40:, :, 0] == photo[80::2, ::2]).mean() > 0.95
+    with pytest.raises(VitacError, match="4, 5, 8"):
+        picture((96, 64), (0.1, 0.1))
+
+
+@pytest.mark.parametrize("degrees", [0, 45, 135])
+def test_the_gripper_may_be_mounted_at_other_turns(degrees):
+    rig = twin_rig()
+    mount = Transform.of(poses.from_rpy((0, 0, 0.2), (0, 0, np.radians(degrees))))
+    rig = rig.model_copy(update={"arm": rig.arm.model_copy(update={"flange_T_tool": mount})})
+    starts = [Twin(rig, "cucumber").reset(seed).state.base_T_tool for seed in np.arange(4)]
+    assert np.allclose([pose[2, 2] for pose in starts], -1, atol=1e-3)

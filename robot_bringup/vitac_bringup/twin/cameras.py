@@ -1,6 +1,5 @@
 """The twin's cameras: placed by the rig file, with lens distortion, a backdrop and delay."""
 
-from functools import cached_property
 from pathlib import Path
 
 import cv2
@@ -18,6 +17,8 @@ from vitac_wm.rig import Stream
 
 # Drawn larger and shrunk, or motion of less than a pixel would be lost.
 LARGEST_SUPERSAMPLED_WIDTH = 640
+# OpenCV 4 takes a count of iterations under another name.
+_undistort = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
 
 
 class Camera:
@@ -31,11 +32,25 @@ class Camera:
         factor = 2 if self.size[0] <= LARGEST_SUPERSAMPLED_WIDTH else 1
         self.drawn_size: Size = (self.size[0] * factor, self.size[1] * factor)
         self._k = fit_intrinsics(stream.intrinsics.matrix, self.size, self.drawn_size)
-        self._distortion = np.array(stream.intrinsics.distortion)
         self._mounted = self.parent_T_camera = mounted.matrix
         self._backdrop = None
         if backdrop and not self._on_tool:
-            self._backdrop = cv2.flip(fit_image(read_picture(backdrop), self.drawn_size), 0)
+            self._backdrop = fit_image(read_picture(backdrop), self.drawn_size)
+        self._lens: np.ndarray | None = None
+        if any(terms := stream.intrinsics.distortion):
+            if len(terms) not in (4, 5, 8, 12, 14):
+                raise VitacError(f"{role}'s distortion needs OpenCV's 4, 5, 8, 12 or 14 terms")
+            self._fit_lens(np.array(terms))
+
+    def _fit_lens(self, distortion: np.ndarray) -> None:
+        """Finds where an ideal lens would draw each pixel, and widens the drawing to hold them."""
+        pixels, size = np.indices(self.drawn_size, np.float32).T, np.array(self.drawn_size)
+        points, rounds = pixels.reshape(-1, 1, 2), (cv2.TERM_CRITERIA_COUNT, 30, 0)
+        ideal = _undistort(points, self._k, distortion, R=None, P=self._k, criteria=rounds)
+        beyond = np.ceil([-ideal.min((0, 1)), ideal.max((0, 1)) + 1 - size]).clip(0, size // 2)
+        self._lens = ideal.reshape(pixels.shape) + beyond[0].astype(np.float32)
+        self._k[:2, 2] += beyond[0]
+        self.drawn_size = tuple((size + beyond.sum(0)).astype(int).tolist())
 
     def remount(self, randomise: Randomise, rng: np.random.Generator) -> None:
         shift, turn = rng.uniform(-1, 1, (2, 3)) * [[randomise.camera_m], [randomise.camera_rad]]
@@ -48,23 +63,21 @@ class Camera:
             pose = physics.site("tool", data) @ pose
         if self._backdrop is None:
             renderer.show(physics.model, data)
-            rgb = renderer.picture(pose, self._k, self.drawn_size)
+            rgb = self._through_lens(renderer.picture(pose, self._k, self.drawn_size))
         else:
             renderer.show(physics.model, data, "subjects")
             depth = np.empty(self.drawn_size[::-1], np.float32)
-            rgb = renderer.picture(pose, self._k, self.drawn_size, depth)
-            np.copyto(rgb, self._backdrop, where=depth[..., None] >= 1)
-        rgb = cv2.flip(rgb, 0)
-        if self._distortion.any():
-            rgb = cv2.remap(rgb, self._lens, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+            rgb = self._through_lens(renderer.picture(pose, self._k, self.drawn_size, depth))
+            # The photo has been through a lens already.
+            empty = self._through_lens((depth >= 1).astype(np.uint8))
+            np.copyto(rgb, self._backdrop, where=empty[..., None] > 0)
         return fit_image(rgb, self.size)
 
-    @cached_property
-    def _lens(self) -> np.ndarray:
-        """For each pixel, where an ideal lens would have drawn it."""
-        pixels = np.indices(self.drawn_size, np.float32).T
-        ideal = cv2.undistortPoints(pixels.reshape(-1, 1, 2), self._k, self._distortion, P=self._k)
-        return ideal.reshape(pixels.shape)
+    def _through_lens(self, drawn: np.ndarray) -> np.ndarray:
+        upright = cv2.flip(drawn, 0)
+        if self._lens is None:
+            return upright
+        return cv2.remap(upright, self._lens, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
 
 
 def _as_it_was(physics: Physics, delay_s: float) -> mujoco.MjData:

@@ -1,6 +1,6 @@
 """Fits a look to a lab's own ball presses, so that the twin's touch looks like their sensor."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -95,30 +95,36 @@ class BallPresses:
 
 
 def fit_look(
-    background: np.ndarray, pictures: Sequence[np.ndarray], ball_m: float, gel_width_m: float
+    background: np.ndarray, pictures: Iterable[np.ndarray], ball_m: float, gel_width_m: float
 ) -> FittedLook:
     """From RGB pictures of a gel without markers: untouched, and under a ball of that diameter.
 
     `gel_width_m` is what the picture's width covers. Presses are found without labels.
     """
     if not 0 < ball_m < gel_width_m < 0.2:
-        raise VitacError("the ball must be smaller than the gel's width, and both are in metres")
-    if odd := {picture.shape for picture in pictures} - {background.shape}:
         raise VitacError(
-            f"a press is {min(odd)[1::-1]} pixels, the background {size_of(background)}"
+            f"the ball, here {ball_m * 1000:g} mm, must be above 0 and smaller than the gel's "
+            f"width, here {gel_width_m * 1000:g} mm, which must be under 200 mm"
         )
     scale = min(1.0, FITTED_WIDTH_PX / background.shape[1])
     size: Size = (round(background.shape[1] * scale), round(background.shape[0] * scale))
     balls, untouched = BallPresses(size, gel_width_m / size[0], ball_m), fit_image(background, size)
+    small = []
+    for picture in pictures:
+        if picture.shape != background.shape:
+            raise VitacError(
+                f"a press is {size_of(picture)} pixels, the background {size_of(background)}"
+            )
+        small.append(fit_image(picture, size))
     found = [
         (picture, press)
-        for picture in (fit_image(picture, size) for picture in pictures)
+        for picture in small
         if (press := balls.find(picture - untouched.astype(np.float32))) is not None
     ]
     if len(found) < FEWEST_PRESSES:
         raise VitacError(f"{len(found)} pictures show a press; a look needs {FEWEST_PRESSES}")
-    if len(found) < len(pictures):
-        say(f"Leaving out {len(pictures) - len(found)} pictures that show no clear press")
+    if len(found) < len(small):
+        say(f"Leaving out {len(small) - len(found)} pictures that show no clear press")
     held_out = found[::HELD_OUT_EVERY]
     del found[::HELD_OUT_EVERY]
     changes = [picture - untouched.astype(np.float32) for picture, _ in found]
@@ -163,12 +169,13 @@ def fit_look_to_files(
         if path.suffix.lower() in PICTURE_SUFFIXES
         and not path.name.startswith(".")
         and path.resolve() not in (background.resolve(), overlay.resolve())
+        and not path.name.endswith(".npz.png")  # an earlier look's picture
     ]
     if not FEWEST_PRESSES <= len(paths) <= MOST_PRESSES:
         wanted = f"{FEWEST_PRESSES} to {MOST_PRESSES}"
         raise VitacError(f"{presses} holds {len(paths)} pictures; give a folder of {wanted}")
     untouched = read_picture(background)
-    fitted = fit_look(untouched, [read_picture(path) for path in paths], ball_m, gel_width_m)
+    fitted = fit_look(untouched, map(read_picture, paths), ball_m, gel_width_m)
     fitted.look.save(out)
     write_whole(overlay, cv2.imencode(".png", fitted.picture[..., ::-1])[1].tobytes())
     return fitted

@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from vitac_bringup.twin import assets
+from vitac_bringup.twin.meshes import replace_with_meshes
 from vitac_bringup.twin.options import SceneOptions, TactileOptions
 from vitac_bringup.twin.robot import add_robot
 from vitac_bringup.twin.shapes import Stage
@@ -64,5 +65,5 @@ def build_model(
         assets.add_board(spec, options.board)
     else:
         task.build(stage)
-        assets.replace_with_meshes(spec, stage, start.task, options.meshes)
+        replace_with_meshes(spec, stage, start.task, options.meshes)
     return spec.compile()

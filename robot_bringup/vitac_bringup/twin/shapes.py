@@ -1,7 +1,7 @@
 """What a task builds its objects from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import mujoco
@@ -34,6 +34,9 @@ class Part:
     scale: float
     tint: np.ndarray
     friction: float
+    #: The middle of each hole's floor, and the parts that sit in the holes: a mesh moves them.
+    floors: list[np.ndarray] = field(default_factory=list)
+    inserts: list["Part"] = field(default_factory=list)
 
     def box(self, centre: ArrayLike, size: ArrayLike, colour: Colour, **more: Any) -> None:
         halves = np.multiply(size, self.scale / 2)
@@ -57,6 +60,7 @@ class Part:
         """A block of `size` that stands on the table, with a hole of `hole` at each `at_x`."""
         length, width, height = size
         floor = height - hole[2]
+        self.floors += [np.multiply((x, 0, floor), self.scale) for x in at_x]
         shade = (colour[0] * 0.3, colour[1] * 0.3, colour[2] * 0.3)
         self.box((0, 0, floor / 2), (length - 0.001, width - 0.001, floor), shade)
         for side in (-1, 1):

@@ -19,6 +19,7 @@ TWIST_RAD_PER_NM = 1.0
 SHEAR_REACH_M = 0.0025
 # The gel smooths the surface, so finer detail than this is never seen.
 FELT_PIXEL_M = 0.00025
+_Y_TURNED_OVER = np.array((1, -1), np.float32)
 
 
 class TactileSensor:
@@ -48,7 +49,7 @@ class TactileSensor:
         pressed = indentation(gaps, -force[2], FELT_PIXEL_M**2)
         shear = self._shear(pressed, force[:2], torque[2])
         for _ in range(self.options.quarter_turns):
-            pressed, shear = np.rot90(pressed), np.rot90(shear)[..., ::-1] * np.float32((1, -1))
+            pressed, shear = np.rot90(pressed), np.rot90(shear)[..., ::-1] * _Y_TURNED_OVER
         pressed = cv2.resize(pressed, self._size, interpolation=cv2.INTER_AREA)
         return self._painter.paint(pressed, cv2.resize(shear, self._size))
 

@@ -59,14 +59,18 @@ class Twin:
         placements = {name: region.draw(rng) for name, region in self._task_type.regions.items()}
         x, y, yaw = TOOL_START.draw(rng)
         tool = poses.from_rpy((x, y, rng.uniform(0.11, 0.14)), (0, 0, yaw)) @ DOWN
-        joints = kinematics.inverse(tool @ poses.invert(self.rig.arm.flange_T_tool.matrix))
-        if joints is None:
+        flange = tool @ poses.invert(self.rig.arm.flange_T_tool.matrix)
+        # A gripper mounted half a turn round is reached with the last joint turned the other way.
+        for guess in (kinematics.HOME, np.append(kinematics.HOME[:6], -2.0)):
+            if (joints := kinematics.inverse(flange, guess)) is not None:
+                break
+        else:
             raise VitacError("with this arm.flange_T_tool the twin cannot reach its table")
         return Start(task=self.task_name, seed=seed, joints=tuple(joints), placements=placements)
 
     def reset(self, start: Start | int) -> Observation:
         """All that follows depends only on the actions and this start, or the seed for one."""
-        self.start = self.draw_start(start) if isinstance(start, int) else start
+        self.start = start if isinstance(start, Start) else self.draw_start(int(start))
         self.task = self._task_type()
         gels = {str(sensor.finger): sensor.options for sensor in self.gels.values()}
         model = build_model(self.rig, self.options, gels, self.task, self.start)

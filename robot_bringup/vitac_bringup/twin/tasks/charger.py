@@ -31,6 +31,7 @@ class Charger(Insertion, name="charger"):
         socket.site("seat", (0, 0, 0.012))
         # The socket's spring contacts, as a slider that the prongs must push the last 6 mm.
         contacts = stage.fixed("contacts", "socket")
+        socket.inserts.append(contacts)
         only_piece = {"contype": 0, "conaffinity": 2, "group": HIDDEN}
         contacts.box((0, 0, 0.014), (0.02, 0.01, 0.008), STEEL, mass=0.01, **only_piece)
         contacts.body.gravcomp = 1
