@@ -1,8 +1,12 @@
 """The one loop that runs any policy: on the rig, in the twin and in the model."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from vitac_wm.episodes import Observation, Step
 from vitac_wm.errors import VitacError
@@ -72,7 +76,24 @@ def roll_out(
 
 
 def _ask(policy: Policy, observation: Observation) -> Sequence[Action]:
-    chunk = policy.act(observation)
+    """Copies go both ways, or a policy that edits its arrays would rewrite earlier steps."""
+    chunk, name = policy.act(deepcopy(observation)), f"{type(policy).__name__}.act"
     if not isinstance(chunk, Sequence) or not all(isinstance(action, Action) for action in chunk):
-        raise VitacError(f"{type(policy).__name__}.act must return a list of Action")
-    return chunk
+        raise VitacError(f"{name} must return a list of Action")
+    try:
+        return [
+            Action(
+                _numbers(action.base_T_tool, 4, 4),
+                _numbers(action.gripper_m).item(),
+                None if action.joints is None else _numbers(action.joints, 7),
+            )
+            for action in chunk
+        ]
+    except (TypeError, ValueError):
+        raise VitacError(
+            f"{name} must return each Action as a 4×4 pose, a width, and 7 joint angles or None"
+        ) from None
+
+
+def _numbers(values: ArrayLike, *shape: int) -> np.ndarray:
+    return np.asarray(values).astype(float, casting="same_kind").reshape(shape)

@@ -1,15 +1,22 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import av
 import numpy as np
 import pytest
 
 from samples import SIZES, random_steps, write_sample
-from vitac_wm.episodes import Episode
+from vitac_ros.nodes.world_model import WorldModelNode
+from vitac_wm.episodes import Episode, codec
+from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action
 from vitac_wm.geometry.limits import Limits
 from vitac_wm.imagination.environment import Imagination, execute_together
 from vitac_wm.imagination.replay import imagine, imagined_pairs
 from vitac_wm.model.checkpoint import save_model
+from vitac_wm.policies import load_policy
+from vitac_wm.rig import standard_rig
 from vitac_wm.rollout import roll_out, roll_out_together
 
 
@@ -82,3 +89,29 @@ def test_the_video_has_a_frame_for_each_step_at_the_episodes_rate(model, tmp_pat
     ) as video:
         assert video.streams.video[0].average_rate == 15
         assert len(list(video.decode(video=0))) == 20
+
+
+@pytest.mark.parametrize(
+    "action",
+    [Action([0.5, 0, 0.1], 0.0), Action(np.eye(4), None), Action(np.eye(4), 0.0, np.zeros(6))],
+)
+def test_a_malformed_action_is_named(model, action):
+    start, policy = random_steps(1)[0].observation, SimpleNamespace(act=lambda _: [action])
+    with pytest.raises(VitacError, match="4×4 pose"):
+        list(roll_out(Imagination(model, start), policy, start, 5))
+
+
+def test_a_policy_that_needs_arguments_is_named():
+    with pytest.raises(VitacError, match="takes arguments"):
+        load_policy("vitac_wm.policies:ReplayPolicy")
+
+
+def test_live_frames_have_the_rigs_stamps_though_the_models_rate_is_a_little_off(model):
+    model.config.rate_hz, rig, sent = 14.985, standard_rig("lab", 15, SIZES), []
+    start = replace(random_steps(1)[0].observation, time_ns=rig.step_time_ns(100))
+    steps = Imagination(model, start).execute([start.state.hold()] * 3, 3)
+    outlet = SimpleNamespace(publish=sent.extend)
+    node = SimpleNamespace(_rig=rig, _topics={role: role for role in SIZES}, _outlet=outlet)
+    WorldModelNode._publish(node, steps, start.time_ns)
+    stamps = [codec.stamp_ns(message.data) for message in sent if message.topic == "main"]
+    assert stamps == [rig.step_time_ns(n) for n in (101, 102, 103)]

@@ -1,5 +1,6 @@
 """Finds the policy that a command line names."""
 
+import inspect
 import pkgutil
 import sys
 from pathlib import Path
@@ -31,6 +32,12 @@ def load_policy(name: str) -> Policy:
     except (ImportError, AttributeError, ValueError) as error:
         raise VitacError(f"cannot load the policy {name!r}: {error}") from None
     if callable(found) and (isinstance(found, type) or not hasattr(found, "act")):
+        try:
+            inspect.signature(found).bind()
+        except (TypeError, ValueError):
+            raise VitacError(
+                f"{name} takes arguments; name an object, or a function that makes one without any"
+            ) from None
         found = found()
     if not callable(getattr(found, "act", None)):
         raise VitacError(f"{name} is no policy: it has no method act(observation)")

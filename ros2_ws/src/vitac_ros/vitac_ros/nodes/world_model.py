@@ -60,17 +60,16 @@ class WorldModelNode:
         if plan and self._steps[-1].observation.time_ns >= (after_ns := codec.stamp_ns(plan.data)):
             del self._live.latest[plan.topic]
             for start in (step for step in self._steps if step.observation.time_ns == after_ns):
-                self._publish(self._imagine(start, decode_plan(plan)))
+                self._publish(self._imagine(start, decode_plan(plan)), after_ns)
 
     def _imagine(self, start: Step, chunk: list[Action]) -> list[Step]:
         imagination = Imagination(self._model, start.observation, start.applied, self._rig.limits)
         return imagination.execute(chunk, len(chunk))
 
-    def _publish(self, steps: list[Step]) -> None:
-        for step in steps:
-            # To the nanosecond of the real step, so that the two match by stamp.
-            nearest = self._rig.first_step_from(step.observation.time_ns - 1000)
-            time_ns = self._rig.step_time_ns(nearest)
+    def _publish(self, steps: list[Step], after_ns: int) -> None:
+        # Frames match by stamp, and the model's rate may be a little off the rig's.
+        for number, step in enumerate(steps, self._rig.first_step_from(after_ns) + 1):
+            time_ns = self._rig.step_time_ns(number)
             for role, image in step.observation.images.items():
                 data = codec.encode_image(image, time_ns, optical_frame(role))
                 self._outlet.publish([Message(self._topics[role], codec.IMAGE, data, time_ns)])
