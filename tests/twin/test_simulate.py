@@ -10,10 +10,13 @@ import pytest
 
 from twin_rigs import twin_rig
 from vitac_bringup.twin import physics
+from vitac_bringup.twin.identity import digest
 from vitac_bringup.twin.simulate import simulate
 from vitac_bringup.twin.twin import Twin
-from vitac_wm.episodes import Episode
+from vitac_wm.episodes import Episode, open_dataset
+from vitac_wm.errors import VitacError
 from vitac_wm.geometry.actions import Action
+from vitac_wm.rig.schema import Commands, Rig
 
 
 def content(path):
@@ -135,3 +138,63 @@ def test_a_plain_script_may_use_several_workers_and_ctrl_c_leaves_whole_files(tm
     files = list((tmp_path / "out").iterdir())
     assert 0 < len(files) < 30
     assert all(file.suffix == ".mcap" and Episode(file).summary.complete for file in files)
+
+
+def test_ids_outlive_new_settings_and_follow_the_content_of_files(tmp_path):
+    class LaterRig(Rig):
+        added: int = 1
+
+    def rig_with_photo(name, content):
+        (tmp_path / name).write_bytes(content)
+        return twin_rig({"backdrop": str(tmp_path / name)})
+
+    assert digest(LaterRig(**twin_rig().model_dump())) == digest(twin_rig())
+    first = digest(rig_with_photo("a.png", b"one"))
+    assert digest(rig_with_photo("b.png", b"one")) == first
+    assert digest(rig_with_photo("a.png", b"two")) != first
+
+
+DESCENDING = """
+from vitac_wm.geometry.actions import Action
+class Policy:
+    def act(self, observation):
+        if observation.step == 0:
+            self.target = observation.state.base_T_tool
+        self.target[2, 3] -= {}
+        observation.images["main"][:] = 0
+        return [Action(self.target, 0.05)] if observation.step < 5 else []
+"""
+
+
+def test_a_policy_cannot_rewrite_its_episode_and_an_edit_to_it_runs_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for step_m in (0.002, 0.0035):
+        (tmp_path / "descending.py").write_text(DESCENDING.format(step_m))
+        monkeypatch.delitem(sys.modules, "descending", raising=False)
+        settings = {"rig": twin_rig(main={}), "policy": "descending:Policy"}
+        (path,) = simulate("cuboid", 1, "out", **settings).paths
+        first, *later = Episode(path).steps()
+        heights = [step.requested.base_T_tool[2, 3] for step in later]
+        assert np.diff([first.observation.state.base_T_tool[2, 3], *heights]) == pytest.approx(
+            [-step_m] * 5
+        )
+    assert simulate("cuboid", 1, "out", **settings).paths == [path]
+    simulate("cuboid", 1, "other weights", **settings)
+    assert len(open_dataset(tmp_path)) == 3
+
+
+def test_pictures_are_stored_as_the_recorder_would(tmp_path):
+    def first_picture(store):
+        (path,) = simulate("cuboid", 1, tmp_path, rig=twin_rig(main={"store": store})).paths
+        return next(Episode(path).steps()).observation.images["main"]
+
+    assert np.array_equal(
+        first_picture({"crop": (30, 10, 48, 32)}), first_picture({})[10:42, 30:78]
+    )
+    with pytest.raises(VitacError, match="reaches outside"):
+        first_picture({"crop": (60, 10, 48, 32)})
+
+
+def test_a_rig_that_would_lose_the_commands_is_refused(tmp_path):
+    with pytest.raises(VitacError, match="no commands"):
+        simulate("cuboid", 1, tmp_path, rig=twin_rig().model_copy(update={"commands": Commands()}))

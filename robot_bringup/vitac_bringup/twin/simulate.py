@@ -1,8 +1,8 @@
 """Twin episodes without ROS, on all cores. An episode depends only on its seed."""
 
-import hashlib
 import os
 import signal
+import sys
 from collections import Counter, deque
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from uuid import uuid4
 
 import cv2
 import loky
@@ -18,19 +19,30 @@ import numpy as np
 
 from vitac_bringup.rigs import load_rig
 from vitac_bringup.twin.expert import ScriptedPolicy, is_chosen
+from vitac_bringup.twin.identity import digest
 from vitac_bringup.twin.start import Start
 from vitac_bringup.twin.twin import Twin
-from vitac_wm.episodes import Episode, Header, PolicyInfo, Step, open_dataset, write_episode
+from vitac_wm.episodes import (
+    Episode,
+    Header,
+    Observation,
+    PolicyInfo,
+    Step,
+    open_dataset,
+    write_episode,
+)
 from vitac_wm.episodes.contact import Reference, reference_attachments
 from vitac_wm.episodes.labels import discard
 from vitac_wm.episodes.salvage import salvage_folder
 from vitac_wm.episodes.writer import episode_path
 from vitac_wm.errors import VitacError
+from vitac_wm.geometry.images import fit_image, size_of
 from vitac_wm.policies import SCRIPTED, ReplayPolicy, check_policy, load_policy
-from vitac_wm.progress import track
+from vitac_wm.progress import say, track
 from vitac_wm.rig import Rig
 from vitac_wm.rollout import Policy, roll_out
 
+REPLAY = "replay"
 MAX_EPISODES = 1_000_000
 JOBS_AHEAD = 3
 # A picture with less contrast than this, in grey levels, shows nothing.
@@ -44,6 +56,23 @@ class Simulated:
     dropped: Counter[str] = field(default_factory=Counter)  # by reason
 
 
+class _StoredTwin(Twin):
+    """Its pictures are cropped and shrunk by each stream's `store`, as they are over ROS."""
+
+    def observe(self) -> Observation:
+        seen = super().observe()
+        return replace(seen, images={r: self._stored(r, image) for r, image in seen.images.items()})
+
+    def untouched_frames(self, role: str, count: int = 5) -> list[np.ndarray]:
+        return [self._stored(role, image) for image in super().untouched_frames(role, count)]
+
+    def _stored(self, role: str, image: np.ndarray) -> np.ndarray:
+        stream, size = self.rig.streams[role], size_of(image)
+        if (crop := stream.store.crop) and (np.add(crop[:2], crop[2:]) > size).any():
+            raise VitacError(f"streams.{role}.store.crop {crop} reaches outside its size {size}")
+        return fit_image(image, stream.stored_size or size, crop)
+
+
 @dataclass
 class _Simulator:
     rig: Rig
@@ -55,16 +84,29 @@ class _Simulator:
 
     @cached_property
     def twin(self) -> Twin:
-        return Twin(self.rig, self.task)
+        return _StoredTwin(self.rig, self.task)
 
     @cached_property
     def own_policy(self) -> Policy | None:
         return None if self.policy == SCRIPTED else load_policy(self.policy)
 
+    @cached_property
+    def settings(self) -> str:
+        """After an edit to the rig, its files or the policy's module, no old episode is reused."""
+        module = sys.modules[self.policy.partition(":")[0]] if self.own_policy else None
+        source = getattr(module, "__file__", None)
+        return digest(self.rig, self.policy, source and Path(source))
+
     def check(self) -> None:
         """Bad settings fail here, once, and not in every worker."""
         self.twin.reset(0)
         _ = self.own_policy
+        stages = self.rig.commands.applied, self.rig.commands.requested
+        if not any(topics.pose and topics.gripper for topics in stages):
+            raise VitacError(
+                "the episodes would hold no commands; give the rig commands.applied, "
+                "with topics for pose and gripper"
+            )
 
     def run(self, job: int | Start) -> list[Path | str]:
         """The trial's file and its counterfactual's, or for either the reason to drop it."""
@@ -72,31 +114,34 @@ class _Simulator:
         expert = ScriptedPolicy(
             self.task, start.seed, self.failures, self.rig.rate_hz, self.twin.sites
         )
-        header = self._header(start, PolicyInfo(name=self.policy), expert.mistake)
-        results = [self._episode(header, self.own_policy or expert)]
+        key = digest(self.settings, start, expert.mistake)
+        header = self._header(key, start, self.policy)
+        results = [self._episode(key, header, self.own_policy or expert)]
         # Another sequence than the failures', so that the two choices are unrelated.
         if isinstance(results[0], Path) and is_chosen(start.seed, self.counterfactuals, 2**0.5):
-            replay = self._header(start.nudged(), PolicyInfo(name="replay"), header.id)
-            replay.parent = header.id
-            results.append(self._episode(replay, ReplayPolicy(Episode(results[0]))))
+            trial = Episode(results[0])
+            key = digest(trial.header.id, REPLAY)
+            replay = self._header(key, start.nudged(), REPLAY)
+            replay.parent = trial.header.id
+            results.append(self._episode(key, replay, ReplayPolicy(trial)))
         return results
 
-    def _header(self, start: Start, policy: PolicyInfo, variant: str | None) -> Header:
-        """The id follows from all that shapes the episode, so that hosts and reruns agree on it."""
-        identity = f"{self.rig.model_dump_json()}{start.model_dump_json()}{policy.name}{variant}"
+    def _header(self, key: str, start: Start, policy: str) -> Header:
+        is_ours = policy in (SCRIPTED, REPLAY)
         return Header(
-            id=hashlib.sha256(identity.encode()).hexdigest()[:32],
+            # A user's policy may have new weights, and of two episodes with one id only one counts.
+            id=key if is_ours else uuid4().hex,
             rig=self.rig,
             task=self.task,
             instruction=self.rig.task(self.task).instruction,
-            source="simulation" if policy.name in (SCRIPTED, "replay") else "rollout",
-            policy=policy,
+            source="simulation" if is_ours else "rollout",
+            policy=PolicyInfo(name=policy),
             initial_state=start.model_dump(),
         )
 
-    def _episode(self, header: Header, policy: Policy) -> Path | str:
+    def _episode(self, key: str, header: Header, policy: Policy) -> Path | str:
         start = Start.model_validate(header.initial_state)
-        name = f"{self.task}-{start.seed:06d}-{header.id[:8]}"
+        name = f"{self.task}-{start.seed:06d}-{key[:8]}"
         if (path := episode_path(self.out, name)).exists():
             if Episode(path).summary.complete:
                 return path
@@ -145,12 +190,15 @@ def simulate(
         raise VitacError("a shard is an index from 0 and a count of hosts, such as 0 4")
     simulator.check()
     jobs = _jobs(task, episodes, seed, starts)[shard[0] :: shard[1]]
+    Path(out).mkdir(parents=True, exist_ok=True)
     salvage_folder(out)
-    result = Simulated()
+    result, earlier = Simulated(), set(Path(out).glob("*.mcap"))
     with _running(simulator, jobs, workers or len(os.sched_getaffinity(0))) as finished:
         for outputs in track(finished, f"Simulating {task}", len(jobs)):
             result.dropped.update(output for output in outputs if isinstance(output, str))
             result.paths += (output for output in outputs if isinstance(output, Path))
+    if kept := len(earlier.intersection(result.paths)):
+        say(f"{kept} of these episodes were in {out} already; for a fresh run, give a new folder")
     result.outcomes.update(Episode(path).outcome or "unlabelled" for path in result.paths)
     return result
 
