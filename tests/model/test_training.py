@@ -112,3 +112,28 @@ def test_data_that_does_not_fit_is_refused(tmp_path, rate_hz, sizes, count, word
     with pytest.raises(VitacError, match=words):
         train([tmp_path], tmp_path / "model", init="pretrained")
     assert not (tmp_path / "model").exists()
+
+
+def test_the_shipped_model_knows_the_seeds_that_it_was_trained_on(tmp_path):
+    simulate("cuboid", 1, tmp_path, failures=0.35, counterfactuals=0.5, workers=1)
+    ids = {episode.header.id for episode in open_dataset(tmp_path)}
+    assert len(ids & set(read_config("pretrained").trained_on)) == 2
+
+
+def test_scores_say_what_was_left_out_and_where_motion_stands_in(model, tmp_path, capsys):
+    write_sample(tmp_path)
+    short = write_sample(tmp_path, random_steps(12))
+    write_sample(tmp_path, [replace(s, requested=None, applied=None) for s in random_steps(14)])
+    poses_only = standard_rig("lab", 15, SIZES, commands={"applied": {"pose": "target"}})
+    write_sample(tmp_path, rig=poses_only)
+    scores = score(model, tmp_path)
+    assert (scores["episodes"], scores["measured_actions"]) == (3, 2)
+    notes = capsys.readouterr().err
+    assert f"1 of 4 episodes, such as {short}" in notes
+    assert "2 of the episodes lack commands" in notes
+
+
+def test_a_model_cannot_take_the_shipped_ones_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(VitacError, match="names the shipped model"):
+        train([write_sample(tmp_path)], "pretrained", steps=1)

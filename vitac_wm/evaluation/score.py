@@ -14,7 +14,7 @@ from vitac_wm.episodes.contact import Reference, contact_mask, episode_reference
 from vitac_wm.geometry import poses
 from vitac_wm.metrics import FrameScores
 from vitac_wm.model.checkpoint import load_model
-from vitac_wm.model.config import HORIZON
+from vitac_wm.model.config import HORIZON, has_measured_actions
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.progress import say, track
 from vitac_wm.training.cache import cache_episodes
@@ -37,6 +37,7 @@ def score(model: WorldModel | str | Path, *data: str | Path) -> dict[str, Any]:
         say(f"The model was trained on {trained_on} of these episodes, so its scores flatter it")
     sizes = {role: stream.size for role, stream in streams.items()}
     windows = Windows(cache_episodes(episodes, sizes), stride=STRIDE)
+    windows.say_left_out(episodes)
     partners = _partners(episodes, windows)
 
     @lru_cache(maxsize=2)
@@ -59,9 +60,10 @@ def score(model: WorldModel | str | Path, *data: str | Path) -> dict[str, Any]:
                         guessed = contact_mask(frames[row], reference)
                         scores[role][name].add_contact(guessed, touched[1:], touched[0])
     return {
-        "episodes": len(episodes),
+        "episodes": windows.episodes_used,
         "windows": len(windows),
         "trained_on": trained_on,
+        "measured_actions": sum(map(has_measured_actions, episodes)),
         "streams": {
             role: {
                 "kind": streams[role].kind,

@@ -27,6 +27,7 @@ def imagine(
     if restart_every is not None and restart_every < 1:
         raise VitacError("restart_every is a number of steps, from 1")
     loaded = load_model(model)
+    loaded.config.check_episodes([opened])
     roles = loaded.config.check_fits(opened.rig, opened.roles, opened.path)
     sizes = {role: loaded.config.streams[role].size for role in roles}
     pairs = track(

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from vitac_wm.episodes import Episode
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.images import Size
+from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import Role, StreamKind
 
@@ -90,6 +91,19 @@ class ModelConfig(BaseModel):
     def check_episodes(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
             self.check_fits(episode.rig, episode.roles, episode.path)
+        if count := sum(map(has_measured_actions, episodes)):
+            say(
+                f"{count} of the episodes lack commands for the arm or the gripper. Measured "
+                "motion stands in, which tells the model of jams and grasps beforehand"
+            )
+
+
+def has_measured_actions(episode: Episode) -> bool:
+    commands = episode.rig.commands
+    grips_unasked = not (commands.applied.gripper or commands.requested.gripper)
+    return episode.action_source == "measured" or (
+        grips_unasked and "gripper" in episode.channel_names
+    )
 
 
 def checkpoint_folder(model: str | Path) -> Path:

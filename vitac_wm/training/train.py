@@ -47,6 +47,8 @@ def train(
     The same call resumes a stopped run.
     """
     out = Path(out)
+    if out == Path("pretrained"):
+        raise VitacError("`pretrained` names the shipped model; choose another folder")
     if (out / CONFIG_FILE).exists():
         raise VitacError(f"{out} holds a checkpoint already; choose another folder")
     if (
@@ -62,9 +64,12 @@ def train(
         load_model(init) if init else WorldModel(_config_for(episodes, preset)).to(best_device())
     )
     model.config.check_episodes(episodes)
-    _say_what_is_odd(model.config, episodes)
+    if unused := {role for e in episodes for role in e.roles} - model.config.streams.keys():
+        say(f"Leaving out {', '.join(sorted(unused))}: the checkpoint has no such stream")
     cached = cache_episodes(episodes, {role: s.size for role, s in model.config.streams.items()})
-    Windows(cached)  # refuses data with no whole window before any time is spent
+    # Data with no whole window, or a folder that cannot be made, fails before any time is spent.
+    Windows(cached).say_left_out(episodes)
+    out.mkdir(parents=True, exist_ok=True)
     # A run resumes only its own state: one of other data or settings starts afresh.
     settings = [c.path.name for c in cached], str(init), preset, minutes, steps, batch, seed
     work = out / ".unfinished" / hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
@@ -95,7 +100,7 @@ def train(
     model.config.trained_on = sorted({*model.config.trained_on, *(e.header.id for e in episodes)})
     save_model(model, out)
     shutil.rmtree(work.parent)
-    say(f"Took {taken} steps on {len(windows)} windows of {len(episodes)} episodes")
+    say(f"Took {taken} steps on {len(windows)} windows of {windows.episodes_used} episodes")
     return out
 
 
@@ -114,14 +119,9 @@ def _config_for(episodes: Sequence[Episode], preset: str) -> ModelConfig:
                 streams[role] = PRESETS[preset].input_for(
                     episode.rig.streams[role].kind, size_of(image)
                 )
+    if not streams:
+        raise VitacError("the episodes hold no pictures; a model needs a camera or a gel")
     return ModelConfig(rate_hz=rates[0], streams=streams, architecture=PRESETS[preset].architecture)
-
-
-def _say_what_is_odd(config: ModelConfig, episodes: Sequence[Episode]) -> None:
-    if unused := {role for episode in episodes for role in episode.roles} - config.streams.keys():
-        say(f"Leaving out {', '.join(sorted(unused))}: the checkpoint has no such stream")
-    if measured := sum(episode.action_source == "measured" for episode in episodes):
-        say(f"{measured} episodes have no commands, so their measured motion stands in")
 
 
 def _encode(model: WorldModel, episode: CachedEpisode, folder: Path) -> CachedEpisode:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vitac_wm.episodes import Episode
 from vitac_wm.errors import VitacError
 from vitac_wm.model.config import HORIZON
+from vitac_wm.progress import say
 from vitac_wm.training.cache import CachedEpisode
 
 WINDOW = 1 + HORIZON
@@ -29,14 +31,27 @@ class Windows:
         #: For each window, its episode's index and its first step.
         self.episode_of = np.repeat(np.arange(len(episodes)), [len(s) for s in starts])
         self.start_of = np.concatenate(starts)
+        self._needed = (
+            f"{length} steps in a row with robot state and all their streams; "
+            "`vitac inspect` shows lengths and gaps"
+        )
         if not len(self):
-            raise VitacError(
-                f"no episode has {length} steps in a row with robot state and all its streams; "
-                "`vitac inspect` shows their lengths and gaps"
-            )
+            raise VitacError(f"no episode has {self._needed}")
 
     def __len__(self) -> int:
         return len(self.start_of)
+
+    @property
+    def episodes_used(self) -> int:
+        return len(np.unique(self.episode_of))
+
+    def say_left_out(self, sources: Sequence[Episode]) -> None:
+        unused = np.setdiff1d(range(len(sources)), self.episode_of)
+        if unused.size:
+            say(
+                f"Leaving out {unused.size} of {len(sources)} episodes, such as "
+                f"{sources[unused[0]].path}: they lack {self._needed}"
+            )
 
     def read(self, indices: Sequence[int] | np.ndarray) -> Batch:
         chosen = [self.episodes[index] for index in self.episode_of[indices]]
