@@ -111,17 +111,17 @@ class Hand:
 
 
 class Operator:
-    """Runs `vitac record` on a terminal."""
+    """Runs `vitac record`, or `compare`, on a terminal."""
 
-    def __init__(self, stack, rig, folder, *arguments):
+    def __init__(self, stack, rig, folder, *arguments, command="record"):
         (folder / "rig.yaml").write_text(rig.model_dump_json())
         self.out, self.screen, self._read = folder / "episodes", "", 0
         self._keyboard, device = pty.openpty()
         stack.callback(os.close, self._keyboard)
         stack.callback(os.close, device)
-        command = sys.executable, "-m", "vitac_cli", "record", folder / "rig.yaml", *arguments
+        words = sys.executable, "-m", "vitac_cli", command, folder / "rig.yaml", *arguments
         terminal = {"stdin": device, "stdout": device, "stderr": device, "cwd": folder}
-        self.process = start(stack, *command, "--out", self.out, **terminal)
+        self.process = start(stack, *words, "--out", self.out, **terminal)
 
     def read(self, seconds=0.05):
         if select.select([self._keyboard], [], [], seconds)[0]:

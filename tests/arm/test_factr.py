@@ -207,9 +207,19 @@ def test_the_follower_engages_only_nearby_and_from_where_it_is():
 
 def test_a_resting_trigger_does_not_drop_a_grasp():
     engagement = Engagement(np.zeros(7), np.zeros(7), 0.0)
-    for asked, grips in ((1.0, False), (0.6, False), (0.1, True), (1.0, True)):
+    for asked, grips in ((1.0, False), (0.6, False), (0.32, False), (0.1, True), (1.0, True)):
         engagement.watch_trigger(asked, 0.3)
         assert engagement.grips == grips
+
+
+@pytest.mark.parametrize(
+    ("asked", "measured", "grips"),
+    [(1.0, 0.97, False), (1.0, 1.0, True), (0.0, 0.3, False), (0.28, 0.3, True), (0, -0.01, True)],
+)
+def test_the_trigger_never_takes_the_gripper_by_widening_it(asked, measured, grips):
+    engagement = Engagement(np.zeros(7), np.zeros(7), 0.0)
+    engagement.watch_trigger(asked, measured)
+    assert engagement.grips == grips
 
 
 def test_jogging_keys_do_not_pile_up_and_turn_the_tool_in_place():

@@ -37,6 +37,11 @@ def test_the_manuals_own_frames(hand):
     assert hand.frames[-1] == bytes.fromhex("09 10 03 E8 00 03 06 09 00 00 00 FF FF 72 19")
 
 
+def test_a_width_in_millimetres_is_refused():
+    with pytest.raises(VitacError, match="in metres"):
+        Robotiq(Gripper(options={"port": "/none"}, max_width_m=85))
+
+
 def test_it_moves_gently_by_default_and_stays_in_its_travel(hand, driver):
     driver.read()
     for asked, reached in [(0.03, 0.03), (0.03, 0.03), (-1, 0), (float("nan"), 0), (9, 0.085)]:

@@ -109,8 +109,10 @@ def test_the_gripper_follows_only_fresh_commands_of_the_gate(stack, tmp_path, na
     assert not hand.writes
     TriggerClient(lab.node, "gripper/activate", lab.check).call()
     hand.stage = 3
-    hear(lab, "gripper", "OK")
+    hear(lab, "gripper", "ask for another")
+    send(0.0)  # as the gate does, a hundred times a second
     move(0.03, 150)
+    hear(lab, "gripper", "OK")
     send(0.08, age_s=1)
     send(0.08, age_s=-1)
     send(float("nan"))
@@ -118,11 +120,13 @@ def test_the_gripper_follows_only_fresh_commands_of_the_gate(stack, tmp_path, na
     hear(lab, "gripper", "too hot")
     send(0.08)
     hand.fault = 0
-    hear(lab, "gripper", "OK")
+    hear(lab, "gripper", "ask for another")
+    send(0.079)
     hand.unplug()
     hear(lab, "gripper", "is not attached")
     hand.plug()
-    hear(lab, "gripper", "OK")
+    hear(lab, "gripper", "ask for another")
+    send(0.08)
     move(0.0, 230)
     twin = Outlet(lab.node)
     twin.declare(topic, codec.JOINT_STATE)

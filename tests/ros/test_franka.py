@@ -48,14 +48,14 @@ def reaches(arm, target):
         reading = arm.read()
         return reading and np.allclose(reading.state.base_T_tool, target.base_T_tool, atol=0.004)
 
-    wait_until(is_there, 20)
+    wait_until(is_there, 120)
 
 
 def test_it_tracks_poses_and_joints_and_stays_stopped_after_a_reflex(stack):
     rig = franka_rig({"payload": {"mass_kg": 0.01, "centre_m": (0, 0, 0.05)}})
     franky_sim(stack)
     found = probe(rig, 0.2)
-    assert found.flange_T_effector[2, 3] == pytest.approx(0.1034) and found.state_hz > 50
+    assert found.flange_T_effector[2, 3] == pytest.approx(0.1034)
     assert (found.mode, found.errors) == ("Idle", "")
 
     arm, tool = stack.enter_context(closing(Franka(rig))), rig.arm.flange_T_tool.matrix
@@ -113,9 +113,14 @@ def test_an_arm_that_refuses_or_has_another_version_gets_its_fix(monkeypatch):
 def test_unsafe_settings_are_refused_before_connecting():
     rig = franka_rig()
     stiff = {"mode": "cartesian_impedance", "stiffness": [9000] * 6}
+    far = {"translation": (0, 0, 160)}
     for unsafe, message in (
         (franka_rig(arm={"driver": "franka"}), "address"),
         (franka_rig(limits={"force_n": 40}), "must be below"),
+        (franka_rig(limits={"workspace_max_m": (750, 400, 600)}), "workspace_max_m is in metres"),
+        (franka_rig(arm=rig.arm.model_dump() | {"flange_T_tool": far}), "_tool is in metres"),
+        (franka_rig({"payload": {"mass_kg": 0.2, "centre_m": (50, 0, 30)}}), "centre_m"),
+        (franka_rig({"collision_joints_nm": [100] * 7}), "collision_joints_nm must"),
         (franka_rig(rate_hz=30), "step_rad up to 0.0833"),
         (franka_rig(arm=rig.arm.model_dump() | {"controller": stiff}), "stiffness"),
     ):

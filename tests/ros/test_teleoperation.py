@@ -1,4 +1,8 @@
-"""`vitac record` with an arm: real franky and dynamixel-sdk, over DDS, against stand-ins."""
+"""`vitac record` with an arm: real franky and dynamixel-sdk, over DDS, against stand-ins.
+
+These need real time, since the gate holds the arm when a busy computer delays its source.
+test_sources.py has their logic on a clock that no load disturbs.
+"""
 
 import json
 import time
@@ -8,12 +12,15 @@ import psutil
 import pytest
 
 from arm_stand_ins import SIM_START, Hand, Operator, franka_rig, franky_sim, leader_device
+from fake_devices import bench_fixture  # noqa: F401
+from robotiq_responder import Responder
 from stand_in_rig import wait_until
 from vitac_bringup.rigs import load_rig
 from vitac_bringup.twin.start import Start
 from vitac_bringup.twin.twin import Twin
 from vitac_ros.gate_link import GateLink, pose_from
 from vitac_ros.node import connect
+from vitac_ros.topics import imagined_topic
 from vitac_wm.episodes import codec, open_dataset
 from vitac_wm.rig import Rig
 
@@ -49,6 +56,7 @@ def node_of(operator, name):
     return next(process for process in family if f"vitac_ros.nodes.{name}" in process.cmdline())
 
 
+@pytest.mark.long
 def test_a_leader_teleoperates_the_franka_and_an_episode_records_it(stack, tmp_path, namespace):
     rig = franka_rig(namespace=namespace, leader=leader_device(tmp_path), tasks=TASKS, limits=SLOW)
     franky_sim(stack)
@@ -123,6 +131,7 @@ class Policy:
 """
 
 
+@pytest.mark.long
 def test_a_policy_moves_a_real_arm_only_on_the_operators_word(stack, tmp_path, namespace):
     rig = franka_rig(namespace=namespace, tasks=TASKS)
     (tmp_path / "mine.py").write_text(POLICY)
@@ -155,6 +164,34 @@ def test_a_policy_moves_a_real_arm_only_on_the_operators_word(stack, tmp_path, n
     assert (first.outcome, second.outcome) == ("failure", "success")
     states = [status["state"] for status in statuses(first, rig.resolve("gate/status"))]
     assert "following waiting following" in " ".join(states)
+
+
+@pytest.mark.long
+def test_compare_runs_a_trial_on_a_real_arm(stack, tmp_path, namespace, bench):
+    bench.set_state(gels=["OG000001"])
+    options = {"serial": "OG000001", "python": str(bench.python)}
+    gel = {"topic": "left/image_raw", "driver": "xense", "size": (40, 70), "options": options}
+    hand = stack.enter_context(Responder(tmp_path / "port"))
+    gripper = {"driver": "robotiq", "state": "gripper/state", "options": {"port": str(hand.port)}}
+    rig = franka_rig(
+        namespace=namespace, tasks=TASKS, streams={"tactile_left": gel}, gripper=gripper
+    )
+    (tmp_path / "mine.py").write_text(POLICY)
+    franky_sim(stack)
+    arm = Onlooker(stack, rig)
+    operator = Operator(stack, rig, tmp_path, "pretrained", "mine:Policy", command="compare")
+    operator.press("", "q: quit")
+    assert arm.is_at(SIM_START, 0.002) and not hand.writes
+    operator.insist("e", "arm enabled")
+    operator.insist(" ", "recording: ")
+    operator.press("", "label it with s or f")
+    operator.wait_for(lambda: arm.is_disabled)
+    operator.quit("s")
+
+    [episode] = open_dataset(operator.out)
+    assert episode.outcome == "success" and episode.path.with_suffix(".mp4").exists()
+    assert episode.summary.topics[rig.resolve(imagined_topic("tactile_left"))].messages
+    assert pose_from(arm.gate.applied_pose)[1, 3] > 0.005 and hand.writes
 
 
 @pytest.mark.long

@@ -4,16 +4,16 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 
 from vitac_bringup.arm import Reading
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import kinematics, poses
 from vitac_wm.geometry.actions import Action, RobotState
-from vitac_wm.geometry.limits import Limits, Vector3, Vector7
+from vitac_wm.geometry.limits import Limits, Vector7
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import Controller, Section
 from vitac_wm.rig.yaml_file import parse_options
@@ -36,6 +36,11 @@ USUAL_STIFFNESS = {
 USUAL_JOINT_DAMPING = np.array([50.0, 50, 50, 50, 20, 15, 10])
 MOST_TIMES_USUAL = 3
 POSTURE_STIFFNESS = 5.0
+JOINT_TORQUES_NM = (87, 87, 87, 87, 12, 12, 12)
+# Lengths beyond these were typed in another unit. A far tool point or load would fling the arm.
+FURTHEST_FROM_FLANGE_M, FURTHEST_FROM_BASE_M = 0.5, 2.0
+Offset = Annotated[float, Field(ge=-FURTHEST_FROM_FLANGE_M, le=FURTHEST_FROM_FLANGE_M)]
+Inertia = Annotated[float, Field(gt=0, le=0.5)]
 WHEELS = "https://timschneider42.github.io/franky/whl/by-robot-server-version"
 
 
@@ -43,8 +48,8 @@ class Payload(Section):
     """What hangs on the flange beyond the end effector that Desk knows, in the flange's frame."""
 
     mass_kg: float = Field(ge=0, le=3)
-    centre_m: Vector3
-    inertia_kg_m2: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1e-3, 1e-3, 1e-3)
+    centre_m: tuple[Offset, Offset, Offset]
+    inertia_kg_m2: tuple[Inertia, Inertia, Inertia] = (1e-3, 1e-3, 1e-3)
 
 
 class FrankaOptions(Section):
@@ -64,6 +69,18 @@ def checked_options(rig: Rig) -> FrankaOptions:
             f"limits.force_n ({rig.limits.force_n:g}) must be below "
             f"arm.options.collision_force_n ({options.collision_force_n:g})"
         )
+    joints_nm = np.array(options.collision_joints_nm)
+    if (joints_nm <= 0).any() or (joints_nm > JOINT_TORQUES_NM).any():
+        raise VitacError(
+            f"arm.options.collision_joints_nm must be above 0, and up to {list(JOINT_TORQUES_NM)}"
+        )
+    for key, lengths, most in (
+        ("arm.flange_T_tool", rig.arm.flange_T_tool.translation, FURTHEST_FROM_FLANGE_M),
+        ("limits.workspace_min_m", rig.limits.workspace_min_m, FURTHEST_FROM_BASE_M),
+        ("limits.workspace_max_m", rig.limits.workspace_max_m, FURTHEST_FROM_BASE_M),
+    ):
+        if np.abs(lengths).max() > most:
+            raise VitacError(f"{key} is in metres, and a Franka takes up to {most:g} on each axis")
     for key, fastest in FASTEST.items():
         if getattr(rig.limits, key) > (most := fastest / rig.rate_hz):
             raise VitacError(f"at {rig.rate_hz:g} Hz a Franka takes limits.{key} up to {most:.3g}")

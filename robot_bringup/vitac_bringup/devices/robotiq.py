@@ -20,6 +20,7 @@ COMMAND_REGISTER, STATUS_REGISTER = 1000, 2000
 ACTIVE, GO_TO = 0x0100, 0x0800
 ACTIVATING, ACTIVATED = 1, 3
 AMPS_PER_COUNT = 0.01
+WIDEST_M = 0.15
 BETWEEN_REQUESTS_S, TIMEOUT_S = 0.005, 0.15
 
 ACTIVATE = "empty the fingers and run `vitac activate` on the rig"
@@ -68,6 +69,8 @@ class Robotiq:
 
     def __init__(self, gripper: Gripper) -> None:
         self.options = parse_options(Options, gripper.options, "gripper")
+        if gripper.max_width_m > WIDEST_M:  # or the gate's widest would mean shut
+            raise VitacError(f"gripper.max_width_m is in metres, and at most {WIDEST_M:g}")
         self._counts = self.options.closed_count, self.options.open_count
         self._widths_m = 0.0, gripper.max_width_m
         self._client: Any = None

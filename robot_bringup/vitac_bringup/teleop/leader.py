@@ -81,7 +81,10 @@ class Engagement:
         return leader + self._gap * (1 + np.cos(np.pi * share)) / 2
 
     def watch_trigger(self, asked_open: float, measured_open: float) -> None:
-        """The trigger takes the gripper once it reaches the gripper's width, so no grasp drops."""
-        side = asked_open - measured_open
-        self.grips |= abs(side) < PICK_UP_SHARE or side * self._side < 0
+        """The trigger takes the gripper once it reaches the gripper's width, so no grasp drops.
+
+        Near counts only from the closed side: a little wider would let go.
+        """
+        side = asked_open - min(1.0, max(0.0, measured_open))
+        self.grips |= -PICK_UP_SHARE < side <= 0 or side * self._side < 0
         self._side = side

@@ -21,6 +21,10 @@ from vitac_wm.rig.channels import gate_name
 
 # While a key is held, steps add up without waiting for the gate's word on each.
 HELD_IN_PERIODS, FURTHEST_AHEAD_M = 4, 0.015
+# These start a motion, or may drop a grasp. Pasted text, or keys that a bad link held up, come
+# several at once.
+ONLY_ALONE = "ehra" + jog.OPEN + jog.CLOSE
+LONGEST_STALL_S = 1.0
 
 
 class ArmKeys:
@@ -50,7 +54,7 @@ class ArmKeys:
         self._calls: list[Any] = []
         self.state = self._reason = self._keys = self._grant = ""
         self._sent: Action | None = None
-        self._sent_s = -np.inf
+        self._sent_s, self._updated_s = -np.inf, np.inf
 
     @contextmanager
     def at_hand(self) -> Iterator[None]:
@@ -73,7 +77,8 @@ class ArmKeys:
 
     def update(self, keys: str, is_recording: bool) -> bool:
         """Acts on these presses, and says whether an arm in use has just had a fault."""
-        for key in self.STOP if self.STOP in keys else keys:
+        keys = self._meant(keys) if self._link else ""
+        for key in keys:
             if key in self._clients and is_recording and key in "hra":
                 say("end the episode first")
             elif key in self._clients:
@@ -84,11 +89,26 @@ class ArmKeys:
                 say(message)
         if not self._link:
             return False
-        self._jog(self._link, "" if self.STOP in keys else keys)
+        self._jog(self._link, keys)
         was_enabled = self.is_enabled
         if feedback := self._link.feedback:
             self._tell(feedback.state, feedback.reason)
         return was_enabled and self.state == "fault"
+
+    def _meant(self, keys: str) -> str:
+        """A stop wins over all else. A stall of the terminal, when no stop works, is one too."""
+        before_s, self._updated_s = self._updated_s, time.monotonic()
+        has_stalled = self._updated_s - before_s > LONGEST_STALL_S
+        may_move = keys or self.is_enabled or self.state == "homing"
+        if has_stalled and may_move and self._rig.arm.driver != "twin":
+            say("the terminal stalled, so the arm is stopped")
+            return self.STOP
+        if self.STOP in keys:
+            return self.STOP
+        if len(set(keys)) > 1 and set(keys) & set(ONLY_ALONE):
+            say("several keys came at once, so the arm ignores them")
+            return ""
+        return keys
 
     def _call(self, key: str) -> None:
         if (client := self._clients[key]).service_is_ready():

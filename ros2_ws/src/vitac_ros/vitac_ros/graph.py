@@ -57,10 +57,10 @@ def driver_processes(rig: Rig) -> list[Process]:
 
 def is_running(rig: Rig, name: str) -> bool:
     """Whether this computer has that node already, as beside a `vitac record`."""
-    from vitac_ros.node import _only_one
+    from vitac_ros.node import only_one
 
     try:
-        with _only_one(rig.resolve(name)):
+        with only_one(rig.resolve(name)):
             return False
     except VitacError:
         return True

@@ -57,6 +57,11 @@ def keyboard(repeating: str = "") -> Iterator[Keys]:
     before = termios.tcgetattr(descriptor)
     try:
         tty.setcbreak(descriptor)
+        # Ctrl-S and Ctrl-Z would freeze the stop key, and leave the arm going.
+        mode = termios.tcgetattr(descriptor)
+        mode[tty.IFLAG] &= ~termios.IXON
+        mode[tty.CC][termios.VSUSP] = b"\0"
+        termios.tcsetattr(descriptor, termios.TCSANOW, mode)
         yield Keys(descriptor, repeating)
     finally:
         with suppress(termios.error):

@@ -77,7 +77,7 @@ def _on_stop_signals(handler: Callable[..., None]) -> None:
 def connect(rig: Rig, name: str) -> Iterator[Node]:
     """A node in the rig's namespace, on the rig's transport, with an executor of its own."""
     context = rclpy.Context()
-    with _only_one(rig.resolve(name)):
+    with only_one(rig.resolve(name)):
         try:
             with _variables(environment(rig)):
                 rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
@@ -103,7 +103,7 @@ def connect(rig: Rig, name: str) -> Iterator[Node]:
 
 
 @contextmanager
-def _only_one(full_name: str) -> Iterator[None]:
+def only_one(full_name: str) -> Iterator[None]:
     """Two nodes of one name would answer each other's calls.
 
     An abstract socket's name is a lock that ends with its process, whereas the ROS graph lists

@@ -24,10 +24,14 @@ from vitac_wm.rig.schema import SECOND_NS
 GATE_NODE = "arm"
 POLL_S, RETRY_S = 0.02, 0.25
 OLDEST_COMMAND_NS = SECOND_NS // 5
+SAME_WIDTH_M = 0.005
 
 
 class GripperNode:
-    """A command counts once, at once or never, so nothing waits for a fault to end."""
+    """A command counts at once or never, so nothing waits for a fault to end.
+
+    The gate repeats its last width, so one that was refused stays refused until another comes.
+    """
 
     def __init__(self, node: Node, rig: Rig, read_only: bool) -> None:
         if not rig.gripper.state:
@@ -37,7 +41,7 @@ class GripperNode:
         self._outlet.declare(self._topic, codec.JOINT_STATE)
         self._status = DeviceStatus(node, "gripper", str(self._driver.options.port))
         self._command: bytes | None = None
-        self._unready_ns = time.time_ns()
+        self._was_unready, self._unready_ns, self._refused_m = False, 0, np.nan
         self._commands = ""
         if not read_only:
             serve(node, ACTIVATE, self._driver.activate)
@@ -57,7 +61,7 @@ class GripperNode:
                     self._poll()
                     next_s = began_s + POLL_S
                 except Unavailable as error:
-                    self._unready_ns, next_s = time.time_ns(), time.monotonic() + RETRY_S
+                    self._was_unready, next_s = True, time.monotonic() + RETRY_S
                     self._status.update(str(error), [], {})
                 spin_once(self._node, 0)
                 while (spare_s := next_s - time.monotonic()) > 0:
@@ -70,20 +74,30 @@ class GripperNode:
         status = self._driver.read()
         self._publish(status)
         warnings = []
-        if status.problem:
-            self._unready_ns = time.time_ns()
-        elif strangers := self._strangers():
+        if strangers := self._strangers():
             warnings = [f"ignores {self._commands} while {strangers} publishes there, not the gate"]
-        elif command and self._is_fresh(command):
-            message = Message(self._commands, codec.JOINT_STATE, command, 0)
-            travel = codec.decode_joints(message, self._gripper.joint_names).sum()
-            self._driver.move((travel - self._gripper.closed_at) / self._gripper.travel_per_m)
+        is_unready = bool(status.problem or strangers)
+        if is_unready or self._was_unready:
+            self._unready_ns = time.time_ns()
+        self._was_unready = is_unready
+        if command:
+            self._follow(command)
+        if not (is_unready or np.isnan(self._refused_m)):
+            warnings = ["ignores the width asked for during its fault; ask for another first"]
         values = {"width_m": status.width_m, "holds_object": status.holds_object}
         self._status.update(status.problem, warnings, values)
 
-    def _is_fresh(self, command: bytes) -> bool:
+    def _follow(self, command: bytes) -> None:
+        message = Message(self._commands, codec.JOINT_STATE, command, 0)
+        travel = codec.decode_joints(message, self._gripper.joint_names).sum()
+        width_m = (travel - self._gripper.closed_at) / self._gripper.travel_per_m
         stamp_ns = codec.stamp_ns(command)
-        return stamp_ns > self._unready_ns and abs(time.time_ns() - stamp_ns) < OLDEST_COMMAND_NS
+        is_fresh = abs(time.time_ns() - stamp_ns) < OLDEST_COMMAND_NS
+        if self._was_unready or stamp_ns <= self._unready_ns:
+            self._refused_m = width_m
+        elif is_fresh and not abs(width_m - self._refused_m) < SAME_WIDTH_M:
+            self._refused_m = np.nan
+            self._driver.move(width_m)
 
     def _strangers(self) -> str:
         """A twin or a replay in the same namespace must not move a real gripper."""

@@ -20,7 +20,7 @@ from vitac_ros.node import run, spin_once
 from vitac_ros.outlet import Outlet
 from vitac_ros.plans import PLAN, PLAN_TOPIC, encode_plan
 from vitac_ros.triggers import serve
-from vitac_wm.episodes import Step, codec
+from vitac_wm.episodes import Observation, Step, codec
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.actions import Action
 from vitac_wm.policies import SCRIPTED, load_policy
@@ -28,6 +28,8 @@ from vitac_wm.rig import Rig
 from vitac_wm.rollout import roll_out
 
 LONGEST_GAP_S = 5.0
+# Calls that waited behind a rollout are all answered, and refused, within this time.
+AFTER_ROLLOUT_S = 0.5
 
 
 class Settings(BaseModel, extra="forbid"):
@@ -81,14 +83,14 @@ class RigEnvironment:
 class PolicyNode:
     def __init__(self, node: Node, rig: Rig, settings: Settings, link: GateLink) -> None:
         self._rig, self._settings, self._outlet = rig, settings, Outlet(node)
-        self._link = link
+        self._link, self._ended_s = link, -np.inf
         self._policy = None if settings.policy == SCRIPTED else load_policy(settings.policy)
         # Only the scripted expert may hear the twin's true state.
         self.live = LiveSteps(node, rig, [] if self._policy else [topics.TRUTH])
         self._environment = RigEnvironment(rig, self.live, self._outlet, link)
         self._outlet.declare(rig.resolve(PLAN_TOPIC), PLAN)
         serve(node, topics.POLICY_READY, self._check_ready)
-        serve(node, topics.POLICY_RUN, self._roll_out)
+        serve(node, topics.POLICY_RUN, self._run)
 
     def _check_ready(self) -> None:
         if self._outlet.subscribers(self._rig.resolve(PLAN_TOPIC)) < self._settings.plan_listeners:
@@ -104,12 +106,29 @@ class PolicyNode:
     def _sites(self) -> dict[str, np.ndarray]:
         return {name: np.array(pose) for name, pose in self._truth()["sites"].items()}
 
-    def _roll_out(self) -> None:
-        settings, asked_ns = self._settings, time.time_ns()
-        # A step from before the call may still show the scene before its reset.
+    def _run(self) -> None:
+        """On a real arm, a call that has had to wait must not start under a later enabling."""
+        if self._rig.arm.driver == "twin":
+            first = self._first_observation()  # by then the twin has told of the enabling
+            self._environment.begin()
+            return self._roll_out(first)
+        if time.monotonic() - self._ended_s < AFTER_ROLLOUT_S:
+            raise VitacError("the policy was still busy with the trial before")
+        try:
+            self._environment.begin()
+            return self._roll_out(self._first_observation())
+        finally:
+            self._ended_s = time.monotonic()
+
+    def _first_observation(self) -> Observation:
+        """A step from before the call may still show the scene before its reset."""
+        asked_ns = time.time_ns()
         while (first := self._environment.next_step(whole=True).observation).time_ns < asked_ns:
             pass
-        self._environment.begin()
+        return first
+
+    def _roll_out(self, first: Observation) -> None:
+        settings = self._settings
         policy = self._policy or ScriptedPolicy(
             settings.task, self._truth()["seed"], settings.failures, self._rig.rate_hz, self._sites
         )
