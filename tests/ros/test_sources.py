@@ -143,12 +143,11 @@ def test_a_policy_that_starts_late_does_not_use_a_later_enabling(lab, monkeypatc
     enable()
     with pytest.raises(VitacError, match="does not have the arm"):
         run()  # while it waits for a camera, the operator gives up and enables again
-    monkeypatch.setattr(policy, "AFTER_ROLLOUT_S", FOR_EVER_S)
     with pytest.raises(VitacError, match="still busy"):
         run()
     lab.tick(20)
     assert not lab.gate.drives
-    monkeypatch.setattr(policy, "AFTER_ROLLOUT_S", 0)
+    enable()
     run()
     lab.until(lambda: lab.is_at(HOME + 0.01))
 

@@ -28,8 +28,6 @@ from vitac_wm.rig import Rig
 from vitac_wm.rollout import roll_out
 
 LONGEST_GAP_S = 5.0
-# Calls that waited behind a rollout are all answered, and refused, within this time.
-AFTER_ROLLOUT_S = 0.5
 
 
 class Settings(BaseModel, extra="forbid"):
@@ -83,7 +81,7 @@ class RigEnvironment:
 class PolicyNode:
     def __init__(self, node: Node, rig: Rig, settings: Settings, link: GateLink) -> None:
         self._rig, self._settings, self._outlet = rig, settings, Outlet(node)
-        self._link, self._ended_s = link, -np.inf
+        self._link, self._spent_grant = link, ""
         self._policy = None if settings.policy == SCRIPTED else load_policy(settings.policy)
         # Only the scripted expert may hear the twin's true state.
         self.live = LiveSteps(node, rig, [] if self._policy else [topics.TRUTH])
@@ -112,13 +110,13 @@ class PolicyNode:
             first = self._first_observation()  # by then the twin has told of the enabling
             self._environment.begin()
             return self._roll_out(first)
-        if time.monotonic() - self._ended_s < AFTER_ROLLOUT_S:
-            raise VitacError("the policy was still busy with the trial before")
+        if self._spent_grant and self._link.poll() == self._spent_grant:
+            raise VitacError("the policy was still busy with the trial before; enable it again")
         try:
             self._environment.begin()
             return self._roll_out(self._first_observation())
         finally:
-            self._ended_s = time.monotonic()
+            self._spent_grant = self._link.poll()
 
     def _first_observation(self) -> Observation:
         """A step from before the call may still show the scene before its reset."""
