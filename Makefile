@@ -19,7 +19,7 @@ lint: setup-test
 	$(BIN)/lint-imports
 
 test: lint
-	scripts/isolated.sh $(BIN)/pytest -q
+	scripts/isolated.sh $(BIN)/pytest -q -o faulthandler_timeout=300
 
 # Outside scripts/isolated.sh, since some install lerobot. Those that use ROS isolate themselves.
 test-long:
