@@ -212,7 +212,13 @@ def test_a_lost_arm_ends_the_episode_and_returns_only_when_asked(stack, tmp_path
     franky_sim(stack)
     operator.press("e")
     assert not operator.sees("arm enabled", 0.5) and arm.gate.state == "fault"
-    operator.insist("r", "arm disabled")
+
+    def recovers():
+        """Asks the gate, since the screen still holds the status from before the fault."""
+        operator.press("r")
+        return not operator.sees("arm enabled", 1.0) and arm.is_disabled
+
+    operator.wait_for(recovers)
     operator.press("nnn")
     assert not operator.sees("arm enabled", 0.5) and arm.is_at(SIM_START, 0.002)
 
