@@ -245,6 +245,10 @@ class Rig(Section):
             raise unknown("twin task", name, self.tasks)
         return self.tasks.get(name, Task())
 
+    def max_steps(self, task: str) -> int:
+        """The task's one time limit, real or imagined."""
+        return round(self.task(task).time_limit_s * self.rate_hz)
+
     @property
     def step_delay_ns(self) -> int:
         return round(self.step_delay_s * SECOND_NS)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from vitac_wm.episodes import Episode
-from vitac_wm.files import replacing
+from vitac_wm.files import replacing, write_whole
 from vitac_wm.geometry.images import Size, fit_image
 from vitac_wm.model import motion
 from vitac_wm.progress import track
@@ -57,22 +57,22 @@ def _cache(episode: Episode, sizes: Mapping[str, Size], dtype: np.dtype) -> Cach
         cache_folder() / f"{hashlib.sha256(repr((content, dtype)).encode()).hexdigest()[:32]}.steps"
     )
     roles = [role for role in sizes if role in episode.roles]
-    if not (path.exists() and (flags := path.with_suffix(".usable")).exists()):
-        flags, usable = path.with_suffix(".usable"), bytearray()
+    flags = path.with_suffix(".usable")
+    if not (path.exists() and flags.exists()):
+        usable = bytearray()
         with replacing(path) as steps_file:
             for step in episode.steps(roles):
-                seen, record = step.observation, np.zeros(1, dtype)
+                seen, given, record = step.observation, episode.action(step), np.zeros(1, dtype)
                 # Before the first command, the arm holds where it is.
-                action = episode.action(step) or (seen.state.hold() if seen.state else None)
+                action = given or (seen.state.hold() if seen.state else None)
                 record["state"] = motion.pack([seen.state], motion.STATE)
                 record["command"] = motion.pack([action], motion.COMMAND)
                 for role, image in seen.images.items():
                     record["frames"][role] = fit_image(image, sizes[role])
                 steps_file.write(record.data)
-                commanded = episode.action(step) is not None or not any(usable)
+                commanded = given is not None or not any(usable)
                 usable.append(bool(seen.state and len(seen.images) == len(roles) and commanded))
-        with replacing(flags) as flags_file:
-            flags_file.write(usable)
+        write_whole(flags, bytes(usable))
     return CachedEpisode(
         path, dtype, {role: role in roles for role in sizes}, np.fromfile(flags, bool)
     )

@@ -146,7 +146,7 @@ class _Simulator:
             if Episode(path).summary.complete:
                 return path
             discard(path)  # salvaged from a killed run
-        max_steps = round(self.rig.task(self.task).time_limit_s * self.rig.rate_hz)
+        max_steps = self.rig.max_steps(self.task)
         steps = list(roll_out(self.twin, policy, self.twin.reset(start), max_steps))
         if reason := self.twin.physics.fault or self._broken_render(steps):
             return reason

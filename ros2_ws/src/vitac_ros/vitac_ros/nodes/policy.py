@@ -131,7 +131,7 @@ class PolicyNode:
             settings.task, self._truth()["seed"], settings.failures, self._rig.rate_hz, self._sites
         )
         first = replace(first, instruction=settings.instruction)
-        max_steps = round(self._rig.task(settings.task).time_limit_s * self._rig.rate_hz)
+        max_steps = self._rig.max_steps(settings.task)
         deque(roll_out(self._environment, policy, first, max_steps), maxlen=0)
 
 
