@@ -8,11 +8,14 @@ shift 2
 
 # A sourced ROS brings its own rclpy, built for the system's Python. The wheels must stay out.
 if [ -n "${ROS_DISTRO:-}" ]; then
-  python=/usr/bin/python3 extras=twin,model,formats venv_options=--system-site-packages
+  python=/usr/bin/python3 extras=twin,model,formats,openpi venv_options=--system-site-packages
 else
   python=${PYTHON:-python3} extras=all venv_options=
 fi
-[ "$purpose" = use ] || extras+=,dev
+if [ "$purpose" = test ]; then
+  extras+=,dev
+  command -v chromium chromium-browser google-chrome >/dev/null || set -- "$@" chromium
+fi
 
 missing=()
 if command -v dpkg-query >/dev/null; then

@@ -5,7 +5,19 @@ import sys
 
 import typer
 
-from vitac_cli import bringup, calibration, data, exporting, learning, robot, simulation
+from vitac_cli import (
+    bringup,
+    calibration,
+    data,
+    exporting,
+    judging,
+    learning,
+    live,
+    policy,
+    robot,
+    simulation,
+    viewing,
+)
 from vitac_wm.errors import VitacError
 
 EXTRA_OF_MODULE = {
@@ -13,7 +25,8 @@ EXTRA_OF_MODULE = {
     "mujoco": "twin",
     "pyrealsense2": "realsense",
     **dict.fromkeys(("pymodbus", "serial"), "robotiq"),
-    **dict.fromkeys(("torch", "diffusers", "safetensors"), "model"),
+    **dict.fromkeys(("torch", "diffusers", "safetensors", "accelerate", "tensorboard"), "model"),
+    **dict.fromkeys(("msgpack", "websockets"), "openpi"),
     **dict.fromkeys(("pyarrow", "h5py"), "formats"),
 }
 
@@ -24,7 +37,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (bringup, robot, simulation, data, exporting, learning, calibration):
+GROUPS = bringup, robot, simulation, data, viewing, exporting, learning, policy, judging, live
+for group in (*GROUPS, calibration):
     app.add_typer(group.app)
 
 

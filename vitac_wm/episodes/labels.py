@@ -14,6 +14,15 @@ TRASH = ".trash"
 SUFFIX = ".labels.json"
 
 
+class Verdict(BaseModel, frozen=True):
+    """What a judge made of a rollout. A person overrules it by setting the outcome."""
+
+    outcome: Outcome
+    success_probability: float
+    plausible: bool
+    reason: str
+
+
 class Labels(BaseModel):
     """A field that is set, even to null, replaces what the episode says."""
 
@@ -21,6 +30,7 @@ class Labels(BaseModel):
 
     version: Literal[1] = 1
     outcome: Outcome | None = None
+    verdict: Verdict | None = None
     calibration: list[Result] = []
     steps: int | None = None  # a corrected latency can add or take one at either end
 

@@ -13,6 +13,7 @@ from vitac_wm.geometry.limits import Limits, limit
 from vitac_wm.model import motion
 from vitac_wm.model.config import HORIZON
 from vitac_wm.model.world_model import WorldModel
+from vitac_wm.rig import Rig
 from vitac_wm.rollout import Turn
 
 
@@ -28,6 +29,10 @@ class Imagination:
         start: Observation,
         applied: Action | None = None,
         limits: Limits | None = None,
+        *,
+        rig: Rig | None = None,
+        first: Observation | None = None,
+        seed: int | None = None,
     ) -> None:
         sizes = {r: stream.size for r, stream in model.config.streams.items() if r in start.images}
         if not (start.state and sizes):

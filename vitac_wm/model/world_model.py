@@ -123,6 +123,10 @@ class WorldModel(nn.Module):
             levels = self.autoencoder.decode(latents)
         return levels.add_(0.5).clamp_(0, 255).to(torch.uint8).cpu().numpy()
 
+    def reconstruct(self, role: str, images: np.ndarray) -> np.ndarray:
+        """(batch, time, h, w, 3) frames of one stream as the model would draw them, at best."""
+        return self.decode(self.encode(images))
+
     def inputs(
         self,
         latents: Mapping[str, Tensor],

@@ -1,0 +1,5 @@
+"""Commands that judge a policy in imagination, and dream for it."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that train and serve a policy."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that show episodes in a browser."""
+
+import typer
+
+app = typer.Typer()
