@@ -1,0 +1,1 @@
+"""ACT, the action-chunking transformer, with touch or without."""

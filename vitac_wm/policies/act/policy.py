@@ -1,0 +1,123 @@
+"""A trained ACT as a policy, and its folder: one JSON and one safetensors file."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+
+from vitac_wm.episodes import Observation
+from vitac_wm.errors import VitacError
+from vitac_wm.files import write_whole
+from vitac_wm.geometry.actions import Action
+from vitac_wm.geometry.images import fit_image, size_of
+from vitac_wm.model import motion
+from vitac_wm.model.checkpoint import best_device
+from vitac_wm.model.config import ModelConfig
+from vitac_wm.policies.act.chunks import decode_chunks, state_features
+from vitac_wm.policies.act.config import (
+    CONFIG_FILE,
+    WEIGHTS_FILE,
+    PolicyConfig,
+    policy_folder,
+    read_policy_config,
+)
+from vitac_wm.policies.act.network import ActNetwork
+from vitac_wm.rig import Rig
+
+# One picture cannot tell a demonstration's last few steps apart, so that few count as none.
+STEPS_NOT_WORTH_TAKING = 2
+# It gives up past this many times the most force in its episodes, and this much more.
+FORCE_FACTOR, FORCE_MARGIN_N = 1.2, 2.0
+
+
+class ActPolicy:
+    """Keeps nothing between calls, so one object can serve any number of rollouts."""
+
+    def __init__(self, config: PolicyConfig, network: ActNetwork) -> None:
+        self.config, self.network = config, network
+
+    @cached_property
+    def identity(self) -> str:
+        """A digest of the weights, and of the settings that change what it does."""
+        settings = self.config.model_dump_json(include={"executed_steps", "skills"})
+        return hashlib.sha256(self._weights() + settings.encode()).hexdigest()[:16]
+
+    def check_fits(self, rig: Rig) -> None:
+        self.config.check_fits(rig)
+
+    def check_fits_model(self, model_config: ModelConfig) -> None:
+        self.config.check_fits_model(model_config)
+
+    def act(self, observation: Observation) -> list[Action]:
+        return self.act_together([observation])[0]
+
+    @torch.no_grad()
+    def act_together(self, observations: Sequence[Observation]) -> list[list[Action]]:
+        """A chunk for each observation: an empty one where the task is done, or it has jammed."""
+        if not observations:
+            return []
+        skills = [self.config.skill_for(seen.instruction) for seen in observations]
+        states = motion.pack([seen.state for seen in observations], motion.STATE)
+        features = state_features(states)
+        if not np.isfinite(features).all():
+            raise VitacError("the policy needs the tool's pose and the gripper's width")
+        chunks, past_end = self.network(
+            {role: self.tensor(self._pictures(role, observations)) for role in self.config.streams},
+            self.tensor(features),
+            self.tensor(np.array(skills)),
+        )
+        executed = chunks[:, : self.config.executed_steps].cpu().numpy()
+        targets, widths_m = decode_chunks(states["base_T_tool"], executed)
+        done = (past_end[:, STEPS_NOT_WORTH_TAKING] > 0).cpu().numpy()
+        over = done | self._jammed(states, skills)
+        return [
+            [] if ends else list(map(Action, path, widths.tolist()))
+            for ends, path, widths in zip(over, targets, widths_m, strict=True)
+        ]
+
+    def tensor(self, values: np.ndarray) -> torch.Tensor:
+        return torch.as_tensor(values, device=self.network.queries.device)
+
+    def _pictures(self, role: str, observations: Sequence[Observation]) -> np.ndarray:
+        pictures = []
+        for seen in observations:
+            if role not in seen.images:
+                has = ", ".join(seen.images) or "no pictures"
+                raise VitacError(f"the policy needs {role}, but the observation has {has}")
+            self.config.check_size(role, size_of(seen.images[role]), "the observation")
+            pictures.append(fit_image(seen.images[role], self.config.streams[role].size))
+        return np.stack(pictures)
+
+    def _jammed(self, states: np.ndarray, skills: Sequence[int]) -> np.ndarray:
+        """False where either force is unknown."""
+        most_n = np.array([self.config.skills[skill].most_force_n for skill in skills], float)
+        force_n = np.linalg.norm(states["wrench"][:, :3], axis=1)
+        return force_n > FORCE_FACTOR * most_n + FORCE_MARGIN_N
+
+    def _weights(self) -> bytes:
+        # Half precision is finer than the bfloat16 that it trains in, and halves the file.
+        weights = self.network.state_dict().items()
+        return save({name: (w.half() if w.ndim > 1 else w).cpu() for name, w in weights})
+
+    def save(self, folder: Path) -> None:
+        write_whole(folder / WEIGHTS_FILE, self._weights())
+        # Last, since it is what makes the folder a policy.
+        write_whole(folder / CONFIG_FILE, self.config.model_dump_json(indent=1).encode())
+
+
+def load_act(policy: str | Path) -> ActPolicy:
+    """A folder from `train_policy`, or `pretrained`, on the GPU if there is one."""
+    config, path = read_policy_config(policy), policy_folder(policy) / WEIGHTS_FILE
+    network = ActNetwork(config)
+    try:
+        network.load_state_dict(load_file(path))
+    except (SafetensorError, RuntimeError, FileNotFoundError):
+        raise VitacError(
+            f"{path} is missing, damaged, or not the one for its {CONFIG_FILE}"
+        ) from None
+    return ActPolicy(config, network.to(best_device()).eval())

@@ -1,0 +1,165 @@
+"""Trains ACT on successful episodes, from nothing or on from another policy."""
+
+import hashlib
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vitac_wm.episodes import Episode, open_dataset
+from vitac_wm.errors import VitacError, unknown
+from vitac_wm.model.checkpoint import best_device, load_model
+from vitac_wm.model.config import read_config
+from vitac_wm.policies.act.config import (
+    CONFIG_FILE,
+    HORIZON,
+    PRESETS,
+    WEIGHTS_FILE,
+    PolicyConfig,
+    plain,
+)
+from vitac_wm.policies.act.examples import Examples, most_force_n, redraw
+from vitac_wm.policies.act.network import ActNetwork
+from vitac_wm.policies.act.policy import ActPolicy, load_act
+from vitac_wm.policies.act.selection import config_for, skills_after, worth_imitating
+from vitac_wm.progress import say
+from vitac_wm.training.cache import cache_episodes
+from vitac_wm.training.loop import Stage, optimise
+
+BATCH = 64
+LEARNING_RATE, TUNING_RATE = 3e-3, 1.5e-3
+REDRAWN_SHARE = 0.5
+HIDDEN_SHARE = 0.15
+# Of the position, two axes and the gripper's width. An exact pose would let it recall episodes.
+STATE_NOISE = np.repeat(np.float32([0.003, 0.01, 0.001]), [3, 6, 1])
+END_WEIGHT = 0.1
+EXAMPLES_FOR_SCALES = 128
+
+
+def train_policy(
+    data: Sequence[str | Path],
+    out: str | Path,
+    *,
+    init: str | Path | None = None,
+    touch: bool | None = None,
+    dreams: bool = False,
+    rollouts: bool = False,
+    model: str | Path | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int = 0,
+    preset: str | None = None,
+    executed_steps: int | None = None,
+) -> Path:
+    """Trains for `steps` or `minutes`, whichever ends first. The same call resumes a stopped run.
+
+    It learns from the successful demonstrations in `data`, and with `dreams` or `rollouts` from
+    the successful ones of those too. With `model`, it learns to act alike on real frames and on
+    that world model's. `touch` is on where there is any, or as `init` has it.
+    """
+    out = Path(out)
+    _check_arguments(out, steps, minutes, seed, executed_steps)
+    if init and preset:
+        raise VitacError("a policy keeps its size; leave out --preset or --init")
+    preset = preset or ("base" if best_device().type == "cuda" else "tiny")
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    if not (steps or minutes):
+        steps = PRESETS[preset].steps
+    model_config, start = read_config(model) if model else None, load_act(init) if init else None
+    episodes = worth_imitating(open_dataset(*data, imagined=True), dreams, rollouts)
+    config = (
+        start.config.model_copy()
+        if start
+        else config_for(episodes, PRESETS[preset], touch is not False, model_config)
+    )
+    config.executed_steps = executed_steps or config.executed_steps
+    _check_data(config, episodes, touch, init)
+    if model_config:
+        config.check_fits_model(model_config)
+    out.mkdir(parents=True, exist_ok=True)
+
+    cached = cache_episodes(episodes, {role: taken.size for role, taken in config.streams.items()})
+    config.skills = skills_after(config.skills, episodes, list(map(most_force_n, cached)))
+    config.trained_on = sorted({*config.trained_on, *(e.header.id for e in episodes)})
+    index = {plain(skill.instruction): number for number, skill in enumerate(config.skills)}
+    examples = Examples(cached, [index[plain(e.header.instruction)] for e in episodes])
+    if model:
+        examples.redrawn = redraw(load_model(model), episodes, cached)
+
+    # A run resumes only its own state: one of other data or settings starts afresh.
+    files = [episode.path.name for episode in (*cached, *examples.redrawn)]
+    settings = files, start and start.identity, config, steps, minutes, seed
+    saved = out / ".unfinished" / f"{hashlib.sha256(repr(settings).encode()).hexdigest()[:16]}.pt"
+    torch.manual_seed(seed)
+    policy = ActPolicy(config, start.network if start else _new_network(config, examples, seed))
+    policy.network.add_skills(len(config.skills) - len(policy.network.skills))
+    rate = TUNING_RATE if start else LEARNING_RATE
+    stage = Stage("Training the policy", rate, minutes and 60 * minutes, steps, seed)
+    taken = optimise(policy.network, lambda rng: _loss(policy, examples, rng), stage, saved)
+    policy.save(out)
+    shutil.rmtree(saved.parent)
+    say(f"Took {taken} steps on {len(examples)} examples, with {', '.join(config.streams)}")
+    return out
+
+
+def _check_arguments(
+    out: Path, steps: int | None, minutes: float | None, seed: int, executed_steps: int | None
+) -> None:
+    if str(out) in ("pretrained", "scripted"):
+        raise VitacError(f"`{out}` names a policy that comes with ViTac; choose another folder")
+    if any((out / name).exists() for name in (CONFIG_FILE, WEIGHTS_FILE)) and not (
+        (out / ".unfinished").exists() and not (out / CONFIG_FILE).exists()
+    ):
+        raise VitacError(f"{out} holds a checkpoint already; choose another folder")
+    if not all(value is None or 0 < value < np.inf for value in (minutes, steps)) or seed < 0:
+        raise VitacError("minutes and steps must be above 0, and the seed 0 or more")
+    if executed_steps is not None and not 1 <= executed_steps <= HORIZON:
+        raise VitacError(f"a chunk has 1 to {HORIZON} executed steps, not {executed_steps}")
+
+
+def _check_data(
+    config: PolicyConfig, episodes: Sequence[Episode], touch: bool | None, init: object
+) -> None:
+    feels = any(taken.kind == "tactile" for taken in config.streams.values())
+    if touch is not None and touch != feels:
+        raise VitacError(
+            f"{init} is {'with' if feels else 'without'} touch, and a policy keeps its inputs"
+            if init
+            else "no tactile stream is in every episode; leave out --touch"
+        )
+    for episode in episodes:
+        config.check_fits(episode.rig, episode.path)
+        if missing := config.streams.keys() - episode.roles:
+            raise VitacError(f"the policy needs {min(missing)}, but {episode.path} has none")
+
+
+def _new_network(config: PolicyConfig, examples: Examples, seed: int) -> ActNetwork:
+    network = ActNetwork(config)
+    images = examples.sample(EXAMPLES_FOR_SCALES, np.random.default_rng(seed)).images
+    for role, stem in zip(network.roles, network.stems, strict=True):
+        stem.fit_usual(torch.as_tensor(images[role]))
+    network.state_mean.copy_(torch.as_tensor(examples.state.mean(0)))
+    network.state_scale.copy_(torch.as_tensor(examples.state.std(0) + 3 * STATE_NOISE))
+    return network.to(best_device())
+
+
+def _loss(policy: ActPolicy, examples: Examples, rng: np.random.Generator) -> Tensor:
+    batch, tensor = examples.sample(BATCH, rng, REDRAWN_SHARE), policy.tensor
+    state = batch.state + STATE_NOISE * rng.standard_normal(batch.state.shape, np.float32)
+    hidden = rng.random((BATCH, len(batch.images))) < HIDDEN_SHARE
+    with torch.autocast("cpu", torch.bfloat16):
+        chunk, past_end = policy.network(
+            {role: tensor(images) for role, images in batch.images.items()},
+            tensor(state),
+            tensor(batch.skill),
+            tensor(hidden),
+        )
+    error = (chunk - tensor(batch.chunk)).abs()
+    executed = error[:, : policy.config.executed_steps]
+    ending = F.binary_cross_entropy_with_logits(past_end, tensor(batch.past_end).float())
+    return executed.mean() + error.mean() + END_WEIGHT * ending
