@@ -1,0 +1,68 @@
+"""Frames as the page shows them: shrunk, with contact in red, and a row's side by side."""
+
+from collections.abc import Mapping
+
+import cv2
+import numpy as np
+
+from vitac_wm.episodes.contact import Reference, contact_mask
+from vitac_wm.geometry.images import Box, Size, fit_image, size_of
+
+LONGEST_SIDE = 640
+RED = np.array([255, 32, 48], np.uint8)
+RED_SHARE = 0.4
+# A codec's blocks are this wide, so with tiles that start on one, none bleeds into the next.
+BLOCK_PX = 16
+_JPEG_444 = cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444
+
+
+def shown_size(size: Size, longest_side: int = LONGEST_SIDE) -> Size:
+    scale = min(1.0, longest_side / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def with_contact(image: np.ndarray, reference: Reference | None) -> np.ndarray:
+    """Contact is tinted and outlined, so the imprint still shows. The reference is of any size."""
+    if reference is None:
+        return image
+    if size_of(reference.image) != size_of(image):
+        reference = reference.fit(size_of(image))
+    mask = contact_mask(image, reference)
+    inside = cv2.erode(mask.view(np.uint8), None).view(bool)  # type: ignore[call-overload]
+    marked = image.copy()
+    marked[mask] = RED
+    marked[inside] = RED_SHARE * RED + (1 - RED_SHARE) * image[inside]
+    return marked
+
+
+def jpeg(image: np.ndarray, quality: int = 92) -> bytes:
+    options = cv2.IMWRITE_JPEG_QUALITY, quality, *_JPEG_444
+    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
+class Strip:
+    """One step of a row as one picture, so that its streams cannot fall out of step."""
+
+    def __init__(self, sizes: Mapping[str, Size], longest_side: int = LONGEST_SIDE) -> None:
+        self.boxes: dict[str, Box] = {}
+        left = 0
+        for role, size in sizes.items():
+            width, height = shown_size(size, longest_side)
+            self.boxes[role] = left, 0, width, height
+            left += _in_blocks(width)
+        tallest = max((height for *_, height in self.boxes.values()), default=1)
+        self.size = max(left, BLOCK_PX), _in_blocks(tallest)
+
+    def draw(
+        self, images: Mapping[str, np.ndarray], references: Mapping[str, Reference | None]
+    ) -> np.ndarray:
+        canvas = np.zeros((self.size[1], self.size[0], 3), np.uint8)
+        for role, (left, _, width, height) in self.boxes.items():
+            if role in images:
+                tile = with_contact(fit_image(images[role], (width, height)), references.get(role))
+                canvas[:height, left : left + width] = tile
+        return canvas
+
+
+def _in_blocks(pixels: int) -> int:
+    return -(-pixels // BLOCK_PX) * BLOCK_PX
