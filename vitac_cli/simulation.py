@@ -22,9 +22,27 @@ def simulate(
     counterfactuals: Annotated[
         float, Option(help="The share to replay with the objects moved.")
     ] = 0.0,
-    policy: Annotated[str, Option(help="`scripted`, or module:object.")] = "scripted",
+    policy: Annotated[
+        str,
+        Option(
+            help="`scripted`, `pretrained`, a folder from `vitac policy train`, module:object, "
+            "a ws:// address, or an episode to replay."
+        ),
+    ] = "scripted",
+    executed_steps: Annotated[
+        int | None, Option(min=1, help="Of each chunk. By default, all.")
+    ] = None,
+    pause_ms: Annotated[
+        float, Option(min=0, help="The arm holds this long before each chunk, as for inference.")
+    ] = 0.0,
     rig: Annotated[str, Option(help="A rig file whose drivers are `twin`.")] = "twin",
     starts: Annotated[Path | None, Option(help="Start as these twin episodes did.")] = None,
+    redraw: Annotated[
+        int, Option(min=0, help="From 1: another draw of what a first observation hides.")
+    ] = 0,
+    replay: Annotated[
+        Path | None, Option(help="Run these episodes' commands again, each from its own start.")
+    ] = None,
     shard: Annotated[tuple[int, int], Option(help="This host's index, and the hosts.")] = (0, 1),
     workers: Annotated[int | None, Option(min=1, help="By default, one for each core.")] = None,
     as_json: AsJson = False,
@@ -39,9 +57,13 @@ def simulate(
         seed=seed,
         rig=rig,
         policy=policy,
+        executed_steps=executed_steps,
+        pause_s=pause_ms / 1000,
         failures=failures,
         counterfactuals=counterfactuals,
         starts=starts,
+        redraw=redraw,
+        replay=replay,
         shard=shard,
         workers=workers,
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 from uuid import uuid4
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.rig import Rig
@@ -72,7 +72,16 @@ class Sealed(BaseModel):
 
 class PolicyInfo(BaseModel):
     name: str
+    identity: str | None = None  # tells two policies apart, whatever they are called
     executed_steps: int | None = None  # of each chunk; None is all of it
+    pause_steps: int | None = None  # reproduced before each chunk; None where time ran by itself
+    replays: str | None = None  # the id of the episode whose commands it repeats
+
+    def is_same(self, other: "PolicyInfo | None") -> bool:
+        """Whether both name one policy, however it was paced. Without identities, names decide."""
+        if other and (self.identity or other.identity):
+            return self.identity == other.identity
+        return other is not None and self.name == other.name
 
 
 class Header(Sealed):
@@ -88,6 +97,12 @@ class Header(Sealed):
     parent: str | None = None  # the id of the episode that it starts from or replays
     origin: str | None = None  # what it was imported from
     initial_state: dict[str, Any] | None = None  # the twin's; never an input to a model
+
+    @model_validator(mode="after")
+    def _replay_names_its_parent(self) -> "Header":
+        if self.policy and self.policy.replays and not self.parent:
+            self.parent = self.policy.replays
+        return self
 
 
 @dataclass(slots=True)  # a tenth of a model's memory, and a large data set has very many

@@ -92,6 +92,8 @@ class Stage:
         self._colour_spread = randomise.colour / 2
         self.scale = 1 + rng.uniform(-1, 1) * randomise.size
         self.friction = 1 + rng.uniform(-1, 1) * randomise.friction
+        if start.redraw:
+            self.friction = 1 + start.redrawn("scene").uniform(-1, 1) * randomise.friction
         self.parts: dict[str, Part] = {}
 
     def fixed(self, name: str, placement: str | None = None, height: float = 0.0) -> Part:

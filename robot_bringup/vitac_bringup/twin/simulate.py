@@ -1,50 +1,44 @@
 """Twin episodes without ROS, on all cores. An episode depends only on its seed."""
 
 import os
-import signal
-import sys
-from collections import Counter, deque
-from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import cv2
-import loky
 import numpy as np
 
 from vitac_bringup.rigs import load_rig
 from vitac_bringup.twin.expert import ScriptedPolicy, is_chosen
 from vitac_bringup.twin.identity import digest
+from vitac_bringup.twin.jobs import Job, plan_jobs
 from vitac_bringup.twin.start import Start
 from vitac_bringup.twin.twin import Twin
-from vitac_wm.episodes import (
-    Episode,
-    Header,
-    Observation,
-    PolicyInfo,
-    Step,
-    open_dataset,
-    write_episode,
-)
+from vitac_bringup.twin.workers import running
+from vitac_wm.episodes import Episode, Header, Observation, PolicyInfo, Step, write_episode
 from vitac_wm.episodes.contact import Reference, reference_attachments
 from vitac_wm.episodes.labels import discard
 from vitac_wm.episodes.salvage import salvage_folder
 from vitac_wm.episodes.writer import episode_path
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.images import fit_image, size_of
-from vitac_wm.policies import SCRIPTED, ReplayPolicy, check_policy, load_policy
+from vitac_wm.policies import (
+    REPLAY,
+    SCRIPTED,
+    ReplayPolicy,
+    check_policy,
+    load_policy,
+    pause_steps_of,
+    policy_info,
+    policy_kind,
+)
 from vitac_wm.progress import say, track
 from vitac_wm.rig import Rig
 from vitac_wm.rollout import Policy, roll_out
 
-REPLAY = "replay"
-MAX_EPISODES = 1_000_000
-JOBS_AHEAD = 3
 # A picture with less contrast than this, in grey levels, shows nothing.
 FLATTEST_PICTURE = 3.0
 
@@ -81,6 +75,13 @@ class _Simulator:
     policy: str
     failures: float
     counterfactuals: float
+    executed_steps: int | None
+    pause_steps: int
+    redraw: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker builds its own twin and policy."""
+        return _Simulator, tuple(vars(replace(self)).values())
 
     @cached_property
     def twin(self) -> Twin:
@@ -88,19 +89,23 @@ class _Simulator:
 
     @cached_property
     def own_policy(self) -> Policy | None:
-        return None if self.policy == SCRIPTED else load_policy(self.policy)
+        return None if self.policy == SCRIPTED else load_policy(self.policy, self.rig)
+
+    @cached_property
+    def info(self) -> PolicyInfo:
+        pace = self.executed_steps, self.pause_steps
+        return policy_info(self.policy, self.rig, *pace, policy=self.own_policy)
 
     @cached_property
     def settings(self) -> str:
-        """After an edit to the rig, its files or the policy's module, no old episode is reused."""
-        module = sys.modules[self.policy.partition(":")[0]] if self.own_policy else None
-        source = getattr(module, "__file__", None)
-        return digest(self.rig, self.policy, source and Path(source))
+        """After a change to the rig, its files, the policy or its pace, no episode is reused."""
+        pace = self.executed_steps, self.pause_steps
+        return digest(self.rig, self.info.identity or SCRIPTED, pace if any(pace) else None)
 
     def check(self) -> None:
         """Bad settings fail here, once, and not in every worker."""
         self.twin.reset(0)
-        _ = self.own_policy
+        _ = self.info
         stages = self.rig.commands.applied, self.rig.commands.requested
         if not any(topics.pose and topics.gripper for topics in stages):
             raise VitacError(
@@ -108,34 +113,49 @@ class _Simulator:
                 "with topics for pose and gripper"
             )
 
-    def run(self, job: int | Start) -> list[Path | str]:
+    def run(self, job: Job) -> list[Path | str]:
         """The trial's file and its counterfactual's, or for either the reason to drop it."""
-        start = self.twin.draw_start(job) if isinstance(job, int) else job
+        start = self.twin.draw_start(job.start) if isinstance(job.start, int) else job.start
+        if self.redraw:
+            start = start.model_copy(update={"redraw": self.redraw})
+        if job.replay:
+            key = digest(self.rig, REPLAY, job.parent, start)
+            results = [self._replay(key, start, Episode(job.replay))]
+        else:
+            results = [self._trial(start, job.parent if self.redraw else None)]
+        # Another sequence than the failures', so that the two choices are unrelated.
+        if isinstance(results[0], Path) and is_chosen(start.seed, self.counterfactuals, 2**0.5):
+            trial = Episode(results[0])
+            results.append(self._replay(digest(trial.header.id, REPLAY), start.nudged(), trial))
+        return results
+
+    def _trial(self, start: Start, parent: str | None) -> Path | str:
         expert = ScriptedPolicy(
             self.task, start.seed, self.failures, self.rig.rate_hz, self.twin.sites
         )
         key = digest(self.settings, start, expert.mistake)
-        header = self._header(key, start, self.policy)
-        results = [self._episode(key, header, self.own_policy or expert)]
-        # Another sequence than the failures', so that the two choices are unrelated.
-        if isinstance(results[0], Path) and is_chosen(start.seed, self.counterfactuals, 2**0.5):
-            trial = Episode(results[0])
-            key = digest(trial.header.id, REPLAY)
-            replay = self._header(key, start.nudged(), REPLAY)
-            replay.parent = trial.header.id
-            results.append(self._episode(key, replay, ReplayPolicy(trial)))
-        return results
+        # These may act differently another time, and of two episodes with one id only one counts.
+        is_repeatable = policy_kind(self.policy) not in ("own", "remote")
+        header = self._header(key if is_repeatable else uuid4().hex, start, self.info, parent)
+        return self._episode(key, header, self.own_policy or expert)
 
-    def _header(self, key: str, start: Start, policy: str) -> Header:
-        is_ours = policy in (SCRIPTED, REPLAY)
+    def _replay(self, key: str, start: Start, episode: Episode) -> Path | str:
+        policy = ReplayPolicy(episode)
+        policy.check_fits(self.rig)
+        info = policy_info(episode.path, self.rig, pause_steps=0, policy=policy)
+        return self._episode(key, self._header(key, start, info), policy)
+
+    def _header(
+        self, episode_id: str, start: Start, policy: PolicyInfo, parent: str | None = None
+    ) -> Header:
         return Header(
-            # A user's policy may have new weights, and of two episodes with one id only one counts.
-            id=key if is_ours else uuid4().hex,
+            id=episode_id,
             rig=self.rig,
             task=self.task,
             instruction=self.rig.task(self.task).instruction,
-            source="simulation" if is_ours else "rollout",
-            policy=PolicyInfo(name=policy),
+            source="simulation" if policy.replays or not policy.identity else "rollout",
+            policy=policy,
+            parent=policy.replays or parent,
             initial_state=start.model_dump(),
         )
 
@@ -146,8 +166,10 @@ class _Simulator:
             if Episode(path).summary.complete:
                 return path
             discard(path)  # salvaged from a killed run
+        assert header.policy
+        pace = header.policy.executed_steps, header.policy.pause_steps or 0
         max_steps = self.rig.max_steps(self.task)
-        steps = list(roll_out(self.twin, policy, self.twin.reset(start), max_steps))
+        steps = list(roll_out(self.twin, policy, self.twin.reset(start), max_steps, *pace))
         if reason := self.twin.physics.fault or self._broken_render(steps):
             return reason
         untouched = {
@@ -169,10 +191,14 @@ def simulate(
     *,
     seed: int = 0,
     rig: Rig | str | Path = "twin",
-    policy: str = SCRIPTED,
+    policy: str | Path = SCRIPTED,
+    executed_steps: int | None = None,
+    pause_s: float = 0.0,
     failures: float = 0.0,
     counterfactuals: float = 0.0,
     starts: str | Path | None = None,
+    redraw: int = 0,
+    replay: str | Path | None = None,
     shard: tuple[int, int] = (0, 1),
     workers: int | None = None,
 ) -> Simulated:
@@ -181,19 +207,32 @@ def simulate(
     `failures` is the share in which the scripted expert errs, and `counterfactuals` the share
     that is also replayed with the objects moved. `shard` is (this host's index, hosts).
     Episodes that are already in `out` are kept, so running it again resumes.
+
+    Each `redraw` from 1 is another draw of what a first observation hides. With `replay`, each
+    episode there runs again from its own start; `starts` then holds the parents of imagined ones.
+    Both name the episode that they repeat as `parent`.
     """
-    simulator = _Simulator(load_rig(rig), task, Path(out), policy, failures, counterfactuals)
+    rig, policy = load_rig(rig), str(policy)
     check_policy(policy, failures)
     if not 0 <= counterfactuals <= 1:
         raise VitacError(f"counterfactuals is a share from 0 to 1, not {counterfactuals:g}")
     if not 0 <= shard[0] < shard[1]:
         raise VitacError("a shard is an index from 0 and a count of hosts, such as 0 4")
+    if replay is not None and (policy != SCRIPTED or failures or executed_steps or pause_s):
+        raise VitacError(
+            "--replay repeats commands as they were; "
+            "leave out --policy, --failures, --executed-steps and --pause-ms"
+        )
+    pace = executed_steps, pause_steps_of(pause_s, rig)
+    simulator = _Simulator(rig, task, Path(out), policy, failures, counterfactuals, *pace, redraw)
     simulator.check()
-    jobs = _jobs(task, episodes, seed, starts)[shard[0] :: shard[1]]
+    jobs = plan_jobs(task, episodes, seed, starts, replay)[shard[0] :: shard[1]]
     Path(out).mkdir(parents=True, exist_ok=True)
     salvage_folder(out)
     result, earlier = Simulated(), set(Path(out).glob("*.mcap"))
-    with _running(simulator, jobs, workers or len(os.sched_getaffinity(0))) as finished:
+    # A server answers one request at a time, and its policy may keep state.
+    workers = workers or (1 if policy_kind(policy) == "remote" else len(os.sched_getaffinity(0)))
+    with running(simulator.run, jobs, workers) as finished:
         for outputs in track(finished, f"Simulating {task}", len(jobs)):
             result.dropped.update(output for output in outputs if isinstance(output, str))
             result.paths += (output for output in outputs if isinstance(output, Path))
@@ -201,67 +240,3 @@ def simulate(
         say(f"{kept} of these episodes were in {out} already; for a fresh run, give a new folder")
     result.outcomes.update(Episode(path).outcome or "unlabelled" for path in result.paths)
     return result
-
-
-def _jobs(task: str, count: int | None, seed: int, starts: str | Path | None) -> list[int | Start]:
-    if count is not None and not (0 < count <= MAX_EPISODES and seed >= 0):
-        raise VitacError(f"episodes run from 1 to {MAX_EPISODES:,}, and seeds from 0")
-    if starts is None:
-        if count is None:
-            raise VitacError("say how many: --episodes N, or --starts DIR")
-        return list(range(seed, seed + count))
-    states = (e.header.initial_state for e in open_dataset(starts) if e.header.task == task)
-    found = {s.model_dump_json(): s for s in map(Start.model_validate, filter(None, states))}
-    if not found:
-        raise VitacError(f"{starts} holds no twin episode of {task!r} to take a start from")
-    return list(islice(found.values(), count))
-
-
-@contextmanager
-def _running(
-    simulator: _Simulator, jobs: list[int | Start], workers: int
-) -> Iterator[Iterator[list[Path | str]]]:
-    if min(workers, len(jobs)) <= 1:
-        yield map(simulator.run, jobs)
-        return
-    # loky, since an OpenGL context does not survive a fork, and `spawn` runs the user's script
-    # again. A worker whose parent was killed ends after the time-out.
-    pool = loky.ProcessPoolExecutor(
-        min(workers, len(jobs)),
-        timeout=10,
-        initializer=_start_worker,
-        initargs=[replace(simulator)],
-    )
-    waiting: deque[Future[list[Path | str]]] = deque()
-
-    def results() -> Iterator[list[Path | str]]:
-        for job in jobs:
-            waiting.append(pool.submit(_work, job))
-            if len(waiting) > JOBS_AHEAD * workers:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-
-    try:
-        yield results()
-    except loky.BrokenProcessPool:
-        raise VitacError("a worker was killed; run the command again to resume") from None
-    finally:
-        for future in waiting:
-            future.cancel()
-        pool.shutdown()
-
-
-_simulator: _Simulator
-
-
-def _start_worker(simulator: _Simulator) -> None:
-    global _simulator
-    # On Ctrl-C the parent lets each worker finish its episode.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    cv2.setNumThreads(0)
-    _simulator = simulator
-
-
-def _work(job: int | Start) -> list[Path | str]:
-    return _simulator.run(job)

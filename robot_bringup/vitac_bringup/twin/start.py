@@ -37,6 +37,10 @@ class Start(BaseModel, frozen=True):
     seed: int  # of the sensors' noise and the scene's randomisation
     joints: tuple[float, ...]
     placements: dict[str, Placement]
+    redraw: int = 0  # each other value gives the same first observation, but not what it hides
+
+    def redrawn(self, purpose: Purpose) -> np.random.Generator:
+        return random_for(purpose, f"{self.task}/{self.redraw}", self.seed)
 
     def nudged(self) -> "Start":
         """The same start with each object a few millimetres away, for a counterfactual replay."""

@@ -85,7 +85,10 @@ class Twin:
             sizes = [(1, 1), *(sensor.drawn_size for sensor in self._sensors.values())]
             self._renderer = None
             self._renderer = Renderer(model, tuple(np.max(sizes, axis=0)))
-        return self.observe()
+        first = self.observe()
+        if self.start.redraw:
+            self._rng = self.start.redrawn("noise")
+        return first
 
     def advance(self) -> None:
         """One period towards the target, which a gate has set."""
