@@ -1,0 +1,208 @@
+"""Fits a world model's judge to the outcomes that operators gave their episodes."""
+
+import math
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from vitac_wm.episodes import Episode, open_dataset
+from vitac_wm.errors import VitacError
+from vitac_wm.imagination.judge import plausibility
+from vitac_wm.imagination.judge.examples import Example, make_example
+from vitac_wm.imagination.judge.learning import learn
+from vitac_wm.imagination.judge.network import CELL_PX
+from vitac_wm.imagination.judge.storage import model_digest, save_judge
+from vitac_wm.imagination.judge.verdicts import Accuracy, Judge, JudgeConfig
+from vitac_wm.model.checkpoint import load_model
+from vitac_wm.model.config import CONFIG_FILE, StreamInput, checkpoint_folder, read_config
+from vitac_wm.progress import say, track
+
+#: Of each outcome, for each task.
+FEWEST_EPISODES, MOST_EPISODES = 10, 250
+HELD_OUT_SHARE = 0.2
+# How many episodes are imagined whole, which takes long: to learn from, and to set limits.
+WHOLE_TO_LEARN, WHOLE_HELD_OUT = 100, 120
+PASSING_MOMENTS, MOST_PASSING_AN_EPISODE = 1200, 8
+LONGEST_SIDE_PX = 96
+#: The share of held-out failures that may pass the threshold.
+PASSING_FAILURES = 0.01
+THRESHOLDS = (0.5, 0.95)
+COPY_OF_PRETRAINED = "pretrained-judged"
+
+
+class TooFewLabels(VitacError):
+    """No task has enough episodes of both outcomes."""
+
+
+def fit_judge(
+    model: str | Path,
+    data: Sequence[str | Path],
+    *,
+    out: str | Path | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+) -> tuple[Path, JudgeConfig]:
+    """Writes the judge into the model's folder, or with the model into `out`, and says where.
+
+    The shipped model is never changed: by default it is copied to `pretrained-judged`.
+    """
+    if seed < 0 or (steps is not None and steps < 1):
+        raise VitacError("steps must be above 0, and the seed 0 or more")
+    model_config, digest = read_config(model), model_digest(model)
+    rng = np.random.default_rng(seed)
+    episodes = _labelled(open_dataset(*data), rng)
+    model_config.check_episodes(episodes)
+    folder = _destination(model, out, digest)
+    roles = {r for e in episodes for r in model_config.check_fits(e.rig, e.roles, e.path)}
+    config = JudgeConfig(
+        model_digest=digest,
+        rate_hz=model_config.rate_hz,
+        streams={r: _shrunk(s) for r, s in model_config.streams.items() if r in roles},
+        tasks=sorted({episode.header.task for episode in episodes}),
+        trained_on=sorted(episode.header.id for episode in episodes),
+    )
+    world, parts = load_model(model), split(episodes, rng)
+    passing = min(MOST_PASSING_AN_EPISODE, math.ceil(PASSING_MOMENTS / len(parts[0])))
+
+    def examples(part: list[Episode], title: str, whole: int, moments: int) -> list[Example]:
+        made = (
+            make_example(world, e, config.streams, rng, passing=moments, render_whole=n < whole)
+            for n, e in enumerate(track(part, title, len(part)))
+        )
+        usable = [example for example in made if example]
+        if len({(example.task, example.succeeded) for example in usable}) < 2 * len(config.tasks):
+            raise VitacError("too few episodes have robot state with pictures; see `vitac inspect`")
+        return usable
+
+    taught = examples(parts[0], "Imagining endings", WHOLE_TO_LEARN, passing)
+    held_out = examples(parts[1], "Imagining held-out episodes", WHOLE_HELD_OUT, 0)
+    judge = learn(config, taught, steps, seed)
+    calibrate(judge, held_out)
+    if folder.resolve() != checkpoint_folder(model).resolve():
+        # Without their modes, since an installed package may be read-only.
+        for path in filter(Path.is_file, checkpoint_folder(model).iterdir()):
+            shutil.copyfile(path, folder / path.name)
+    save_judge(judge, folder)
+    return folder, config
+
+
+def _destination(model: str | Path, out: str | Path | None, digest: str) -> Path:
+    folder = Path(out or (COPY_OF_PRETRAINED if model == "pretrained" else model))
+    if out and folder == Path("pretrained"):
+        raise VitacError("`pretrained` names the shipped model; choose another folder")
+    if (folder / CONFIG_FILE).exists() and model_digest(folder) != digest:
+        raise VitacError(f"{folder} holds another checkpoint; choose another folder with --out")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _shrunk(stream: StreamInput) -> StreamInput:
+    scale = min(1.0, LONGEST_SIDE_PX / max(stream.size))
+    width, height = (max(1, round(side * scale / CELL_PX)) * CELL_PX for side in stream.size)
+    return StreamInput(kind=stream.kind, size=(width, height))
+
+
+def _labelled(episodes: Sequence[Episode], rng: np.random.Generator) -> list[Episode]:
+    """Those of the tasks that have enough. One that was cut short does not show its ending."""
+    groups: dict[tuple[str, str], list[Episode]] = {}
+    for episode in episodes:
+        if episode.summary.complete and (outcome := episode.outcome):
+            groups.setdefault((episode.header.task, outcome), []).append(episode)
+    lacking = {}
+    for task in sorted({episode.header.task for episode in episodes}):
+        needs = {
+            o: FEWEST_EPISODES - len(groups.get((task, o), [])) for o in ("success", "failure")
+        }
+        if more := [f"{n} more labelled {outcome}" for outcome, n in needs.items() if n > 0]:
+            lacking[task] = f"{task!r} needs {' and '.join(more)}"
+    chosen = []
+    for (task, _), group in groups.items():
+        if task not in lacking:
+            # Where there are too many, policies' rollouts come first: they are what gets judged.
+            mixed = [group[n] for n in rng.permutation(len(group))]
+            chosen += sorted(mixed, key=lambda e: e.header.source != "rollout")[:MOST_EPISODES]
+    rule = f"a judge takes {FEWEST_EPISODES} successes and {FEWEST_EPISODES} failures of a task"
+    if not chosen:
+        raise TooFewLabels(f"{rule}: {'; '.join(lacking.values())}")
+    if lacking:
+        say(f"Leaving tasks out, since {rule}: {'; '.join(lacking.values())}")
+    return chosen
+
+
+def split(
+    episodes: Sequence[Episode], rng: np.random.Generator
+) -> tuple[list[Episode], list[Episode]]:
+    """To learn from, and held out, each shuffled. A replay stays with the episode it replays."""
+    parents = {episode.header.id: episode.header.parent for episode in episodes}
+    families: dict[str, list[Episode]] = {}
+    for episode in episodes:
+        line = [episode.header.id]
+        while (parent := parents.get(line[-1])) and parent not in line:
+            line.append(parent)
+        families.setdefault(line[-1], []).append(episode)
+
+    def kinds(some: Sequence[Episode]) -> Counter[tuple[str, object]]:
+        return Counter((episode.header.task, episode.outcome) for episode in some)
+
+    totals, held, listed = kinds(episodes), kinds([]), list(families.values())
+    taught: list[Episode] = []
+    held_out: list[Episode] = []
+    for family in (listed[n] for n in rng.permutation(len(listed))):
+        added = kinds(family)
+        is_wanted = any(held[kind] < HELD_OUT_SHARE * totals[kind] for kind in added)
+        if is_wanted and all(held[kind] + n <= totals[kind] / 2 for kind, n in added.items()):
+            held_out += family
+            held += added
+        else:
+            taught += family
+    if missing := totals.keys() - held.keys():
+        task, outcome = min(missing)
+        raise TooFewLabels(
+            f"the episodes of {task!r} labelled {outcome} replay too few trials to hold any out; "
+            f"add {FEWEST_EPISODES} separate ones"
+        )
+    return taught, held_out
+
+
+@torch.no_grad()
+def calibrate(judge: Judge, held_out: Sequence[Example]) -> None:
+    """Sets the threshold and the limits of plausibility, and measures the judge."""
+    config = judge.config
+    config.limits = plausibility.fit_limits(
+        [judge.examine(e.whole, e.task)[1] for e in held_out if e.whole]
+    )
+    # For each episode: its real ending's probability, then its rendered ones'.
+    scores = [
+        judge.network.read([e.real, *e.rendered], config.tasks.index(e.task))[0] for e in held_out
+    ]
+    truth = np.array([example.succeeded for example in held_out])
+    highest, half = np.array([row.max() for row in scores]), np.arange(len(truth)) % 2
+    config.threshold = cautious_threshold(highest[~truth])
+    # Each half is scored at the threshold that the other would set.
+    fair = np.array([cautious_threshold(highest[~truth & (half != n)]) for n in (0, 1)])[half]
+    real, rendered = (np.array([row[n] for row in scores]) >= fair for n in (0, -1))
+    config.held_out = {"real": _accuracy(real, truth), "rendered": _accuracy(rendered, truth)}
+    tasks = np.array([example.task for example in held_out])
+    config.held_out_by_task = {
+        task: _accuracy(real[tasks == task], truth[tasks == task]) for task in config.tasks
+    }
+
+
+def cautious_threshold(failures: np.ndarray) -> float:
+    """Just above the probabilities that these failures were given, but for the odd wrong label."""
+    if not len(failures):
+        return THRESHOLDS[1]
+    highest = np.quantile(failures, 1 - PASSING_FAILURES, method="higher")
+    return float(np.clip(highest + 0.01, *THRESHOLDS))
+
+
+def _accuracy(said: np.ndarray, truth: np.ndarray) -> Accuracy:
+    return Accuracy(
+        episodes=len(truth),
+        accuracy=float(np.mean(said == truth)),
+        false_successes=float(np.mean(said & ~truth)),
+    )
