@@ -1,0 +1,1 @@
+"""openpi's websocket protocol: a client that needs no torch, and a server."""
