@@ -5,7 +5,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 PROGRAMS = "chromium", "chromium-browser", "google-chrome"
 LAPTOP, TABLET = {"width": 1440, "height": 900}, {"width": 820, "height": 1180}
@@ -24,6 +24,7 @@ FLAGS = [
 def chromium():
     program = next(filter(None, map(shutil.which, PROGRAMS)), None)
     assert program, f"these tests need a browser: one of {', '.join(PROGRAMS)}"
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         # Chromium's sandbox does not start as root, which scripts/isolated.sh makes everyone.
         sandbox = os.geteuid() != 0

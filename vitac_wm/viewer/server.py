@@ -6,7 +6,7 @@ import re
 import socket
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from aiohttp import web
@@ -97,17 +97,20 @@ def listen(port: int | None = None) -> socket.socket:
 @contextmanager
 def serving(app: web.Application, port: int | None = None) -> Iterator[str]:
     """Serves from a thread of its own, and yields the page's address."""
-    with listen(port) as listener:
-        loop = asyncio.new_event_loop()
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
-        loop.run_until_complete(runner.setup())
-        loop.run_until_complete(web.SockSite(runner, listener).start())
-        thread = threading.Thread(target=loop.run_forever, name="viewer", daemon=True)
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="viewer", daemon=True)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+
+    async def start(listener: socket.socket) -> None:
+        await runner.setup()
+        await web.SockSite(runner, listener).start()
+
+    with closing(loop), listen(port) as listener:
         thread.start()
         try:
+            asyncio.run_coroutine_threadsafe(start(listener), loop).result()
             yield f"http://{LOOPBACK}:{listener.getsockname()[1]}/"
         finally:
             asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
             loop.call_soon_threadsafe(loop.stop)
             thread.join()
-            loop.close()

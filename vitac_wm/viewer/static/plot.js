@@ -2,7 +2,7 @@
 import { fill, h } from "./dom.js";
 
 const LINE_COLOURS = ["#5ad1e6", "#f5b85c", "#b79cff", "#6fdc9b", "#f58fb8", "#c9d1e0"];
-const PLOT_MARGIN = 6;
+const PLOT_MARGIN = 13;
 
 export class Plot {
   /** `steps` is the width. `limit` draws a threshold. `onSeek(step)` follows a drag. */
@@ -109,7 +109,7 @@ export class Plot {
     });
     Object.assign(pen, { font: "10px system-ui, sans-serif", fillStyle: "#8b94a7" });
     const digits = high - low < 10 ? 1 : 0;
-    pen.fillText(high.toFixed(digits), 3, 10);
-    pen.fillText(low.toFixed(digits), 3, height - 3);
+    pen.fillText(high.toFixed(digits), 0, 9);
+    pen.fillText(low.toFixed(digits), 0, height - 1);
   }
 }

@@ -57,6 +57,7 @@ export class TileGrid {
       h(".strip", {}, Object.values(tiles).map((tile) => tile.element)),
     );
     this.element.append(element);
+    this.element.style.setProperty("--rows", this.element.childElementCount);
     return { element, tiles, say: (...children) => fill(remarks, ...children) };
   }
 }
