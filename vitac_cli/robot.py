@@ -11,13 +11,27 @@ from vitac_wm.errors import VitacError
 
 app = typer.Typer()
 
+Instruction = Annotated[str, Option(help="By default, the task's in the rig file.")]
+ExecutedSteps = Annotated[
+    int | None, Option(metavar="N", min=1, help="Of each of the policy's chunks; by default all.")
+]
+ByKey = Annotated[
+    bool, Option("--by-key", help="Start and label the twin's trials by key, as on a real arm.")
+]
+Port = Annotated[
+    int | None, Option(metavar="N", help="The console's; by default 8470, or else any free one.")
+]
+Starts = Annotated[
+    Path | None, Option(metavar="DIR", help="Episodes whose starts the console overlays [--out].")
+]
+
 
 @app.command()
 def record(
     rig: RigName,
     task: Annotated[str, Option(metavar="T", help="The task's name.")],
     out: OutFolder,
-    instruction: Annotated[str, Option(help="By default, the task's in the rig file.")] = "",
+    instruction: Instruction = "",
     policy: Annotated[
         str | None, Option(metavar="P", help="Record this policy's rollouts.")
     ] = None,
@@ -27,21 +41,31 @@ def record(
         float | None,
         Option(metavar="SHARE", min=0, max=1, help="With --policy scripted: meant to fail [0]."),
     ] = None,
+    executed_steps: ExecutedSteps = None,
+    by_key: ByKey = False,
+    starts: Starts = None,
+    port: Port = None,
 ) -> None:
     """Record demonstrations by key, or a policy's rollouts. Prints the new episodes' paths."""
-    from vitac_bringup.rigs import load_rig
+    from vitac_ros.console.opening import Console
 
+    console = Console(port, starts)
     if policy is not None:
         from vitac_ros.trials import record_rollouts
 
         counts = episodes or 1, seed or 0, failures or 0.0
-        paths = record_rollouts(load_rig(rig), task, out, policy, *counts, instruction)
-    elif (episodes, seed, failures) != (None, None, None):
-        raise VitacError("--episodes, --seed and --failures need --policy")
+        paths = record_rollouts(
+            *(rig, task, out, policy, *counts, instruction),
+            executed_steps=executed_steps,
+            by_key=by_key,
+            console=console,
+        )
+    elif {episodes, seed, failures, executed_steps} != {None}:
+        raise VitacError("--episodes, --seed, --failures and --executed-steps need --policy")
     else:
         from vitac_ros import recording
 
-        paths = recording.record(rig, task, out, instruction)
+        paths = recording.record(rig, task, out, instruction, console)
     for path in paths:
         print(path)
 
@@ -65,3 +89,11 @@ def replay(
     from vitac_ros import replaying
 
     replaying.replay(episode, speed, namespace, commands, restamp, delay)
+
+
+@app.command()
+def layout(rig: RigName, out: OutFolder = Path()) -> None:
+    """Write layouts for RViz and Foxglove, with the rig's topics. Prints their paths."""
+    from vitac_ros.layouts import write_layouts
+
+    print(*write_layouts(rig, out), sep="\n")

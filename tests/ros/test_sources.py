@@ -124,18 +124,19 @@ def test_a_policy_that_starts_late_does_not_use_a_later_enabling(lab, monkeypatc
     def act(observation):
         return [Action(np.eye(4), 0.0, HOME + 0.01)] if observation.step == 0 else []
 
-    def next_step(self, whole):
+    def next_steps(self, whole):
         while meanwhile:
             meanwhile.pop()()
-        return Step(Observation({}, lab.state, time_ns=2**62))
+        return [Step(Observation({}, lab.state, time_ns=2**62))]
 
     def enable():
         lab.gate.stop("stopped by the operator")
         lab.until(lambda: not lab.refusal("policy"))
         lab.until(lambda: link.poll() == lab.gate.grant)
 
-    monkeypatch.setattr(policy, "load_policy", lambda name: SimpleNamespace(act=act))
-    monkeypatch.setattr(policy.RigEnvironment, "next_step", next_step)
+    monkeypatch.setattr(policy, "load_policy", lambda *_: SimpleNamespace(act=act))
+    monkeypatch.setattr(policy.RigEnvironment, "next_steps", next_steps)
+    monkeypatch.setattr(policy.RigEnvironment, "waited", lambda _: [])
     link, meanwhile = GateLink(lab.node, lab.rig, "policy"), [enable]
     settings = policy.Settings(policy="a:b", task="", instruction="", failures=0, plan_listeners=0)
     run = policy.PolicyNode(lab.node, lab.rig, settings, link)._run

@@ -76,7 +76,7 @@ class Session:
         self._problems: dict[tuple[str, str], str] = {}
         self._last: Future[Path] | None = None
         self._endings: deque[Future[Path]] = deque()
-        self._now_ns = self._checked_ns = self._started_ns = self._bytes = 0
+        self._now_ns = self._checked_ns = self.started_ns = self._bytes = 0
         self._flow: deque[tuple[int, int]] = deque(maxlen=30)  # time, and bytes so far
 
     def tick(self) -> None:
@@ -85,7 +85,7 @@ class Session:
         before_ns, self._now_ns = self._now_ns, self._feed.drained_ns
         if self.episode and self._now_ns < before_ns:
             self._cut_short("this computer's clock was set back")
-        elif self.episode and self._now_ns - self._started_ns > MAX_EPISODE_S * SECOND_NS:
+        elif self.episode and self._now_ns - self.started_ns > MAX_EPISODE_S * SECOND_NS:
             self._cut_short(f"an episode may last at most {MAX_EPISODE_S} s")
         for message in messages:
             self.monitor.add(message)
@@ -105,7 +105,7 @@ class Session:
     @property
     def seconds(self) -> float:
         """Of the open episode."""
-        return (self._now_ns - self._started_ns) / SECOND_NS if self.episode else 0.0
+        return (self._now_ns - self.started_ns) / SECOND_NS if self.episode else 0.0
 
     @property
     def bytes_per_s(self) -> float:
@@ -151,16 +151,18 @@ class Session:
     def _note(self, finding: Finding) -> None:
         self._problems.setdefault(finding[:2], f"at {self.seconds:.1f} s, {finding}")
 
-    def start(self, initial_state: Callable[[], Mapping[str, Any] | None] = lambda: None) -> Path:
-        """Returns the path that the episode will have."""
+    def start(
+        self, initial_state: Callable[[], Mapping[str, Any] | None] = lambda: None, **fields: Any
+    ) -> Path:
+        """Returns the path that the episode will have. `fields` go into its header too."""
         if self.episode:
             raise VitacError("an episode is being recorded already")
         self._catch_up()
         if blockers := [str(finding) for finding in self.findings if finding.blocks]:
             raise VitacError(f"cannot start: {'. '.join(blockers)}")
         self.monitor.forget_events()
-        self._started_ns, self._problems = self._now_ns, {}
-        header = Header(rig=self._rig, initial_state=initial_state(), **self._fields)
+        self.started_ns, self._problems = self._now_ns, {}
+        header = Header(rig=self._rig, initial_state=initial_state(), **self._fields | fields)
         self.episode = SpooledEpisode(self._spool, header, self._now_ns, self._touch.attachments())
         latched = [
             message._replace(received_ns=self._now_ns, sequence=0)
@@ -170,11 +172,13 @@ class Session:
         self.episode.write(latched, self._feed.info)
         return self.episode.path
 
-    def stop(self, outcome: Outcome | None = None) -> "Future[Path]":
-        """The result comes once the episode is whole and on the disk."""
+    def stop(self, outcome: Outcome | None = None, fault: str = "") -> "Future[Path]":
+        """The result comes once the episode is on the disk. A `fault` marks it incomplete."""
         if not self.episode:
             raise VitacError("no episode is being recorded")
         self._catch_up()
+        if fault and self.episode:
+            return self._cut_short(fault)
         return self._finish(outcome) if self.episode else self._relabel(outcome)
 
     def label(self, outcome: Outcome) -> "Future[Path]":
@@ -200,11 +204,11 @@ class Session:
         self._last, self.kept = None, self.kept - 1
         return self._spool.submit(lambda: labels.discard(last.result()))
 
-    def _cut_short(self, reason: str) -> None:
+    def _cut_short(self, reason: str) -> "Future[Path]":
         assert self.episode
         self._problems["", ""] = f"cut short at {self.seconds:.1f} s: {reason}"
         say(f"warning: {self.episode.path.name} was {self._problems['', '']}")
-        self._finish(None, complete=False)
+        return self._finish(None, complete=False)
 
     def _finish(self, outcome: Outcome | None, complete: bool = True) -> "Future[Path]":
         assert self.episode

@@ -1,7 +1,7 @@
 """Matches the frames that a world model published live with the real ones that they foretold."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,24 @@ import numpy as np
 from vitac_wm.episodes import Episode, codec
 from vitac_wm.episodes.steps import StepCodec
 from vitac_wm.errors import VitacError
-from vitac_wm.geometry.images import Size, fit_image
+from vitac_wm.geometry.images import Size, fit_image, size_of
 from vitac_wm.imagination.side_by_side import Pair
 from vitac_wm.metrics import FrameScores
+
+NOTHING_IMAGINED = "the trials are saved, but the model imagined no frame of them in time"
 
 
 class Shadow:
     """`topics` are the imagined ones by role, which the episodes hold beside the real streams."""
 
-    def __init__(self, topics: Mapping[str, str], sizes: Mapping[str, Size]) -> None:
-        self._topics, self._sizes = topics, sizes
+    def __init__(self, topics: Mapping[str, str], episodes: Sequence[Episode]) -> None:
+        self.sizes: dict[str, Size] = {}
+        for role, topic in topics.items():
+            if holders := [episode for episode in episodes if topic in episode.summary.topics]:
+                self.sizes[role] = size_of(codec.decode_image(next(holders[0].messages([topic]))))
+        if not self.sizes:
+            raise VitacError(NOTHING_IMAGINED)
+        self._topics = {role: topics[role] for role in self.sizes}
         self._scores: dict[str, FrameScores] = defaultdict(FrameScores)
         self._leads_s: list[float] = []
 
@@ -32,7 +40,7 @@ class Shadow:
             for role, topic in self._topics.items():
                 if (message := foretold.get((topic, selection.time_ns))) and role in real:
                     imagined[role] = codec.decode_image(message)
-                    truth = fit_image(real[role], self._sizes[role])
+                    truth = fit_image(real[role], self.sizes[role])
                     self._scores[role].add(imagined[role][None], truth[None])
                     lead_s = (
                         selection.samples[role][0].message.received_ns - message.received_ns
@@ -45,9 +53,7 @@ class Shadow:
     def report(self) -> dict[str, Any]:
         """Of all the pairs so far."""
         if not self._leads_s:
-            raise VitacError(
-                "the trials are saved, but the model imagined no frame of them in time"
-            )
+            raise VitacError(NOTHING_IMAGINED)
         return {
             "imagined_frames": len(self._leads_s),
             "ahead_share": float(np.mean(np.array(self._leads_s) > 0)),

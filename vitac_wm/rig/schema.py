@@ -197,7 +197,7 @@ class Rig(Section):
     rate_hz: float = Field(15.0, ge=1, le=1000)
     step_delay_s: NonNegativeFloat = Field(0.1, le=5)
     namespace: TopicName = "/vitac"
-    discovery: Literal["localhost", "subnet"] = "localhost"
+    discovery: Literal["localhost", "world_model", "subnet"] = "localhost"
     arm: Arm = Arm()
     gripper: Gripper = Gripper()
     leader: Device | None = None

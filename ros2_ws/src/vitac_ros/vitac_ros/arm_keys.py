@@ -32,8 +32,15 @@ class ArmKeys:
 
     STOP = "x"
 
-    def __init__(self, node: Node, rig: Rig, source: Source, check: Callable[[], None]) -> None:
-        self._node, self._rig, self._source, self._check = node, rig, source, check
+    def __init__(
+        self,
+        node: Node,
+        rig: Rig,
+        source: Source,
+        check: Callable[[], None],
+        tell: Callable[[str], None] = say,
+    ) -> None:
+        self._node, self._rig, self._check, self._say = node, rig, check, tell
         services = {}  # by key: the service, and its name in the help
         if rig.arm.driver:
             services = {
@@ -46,13 +53,14 @@ class ArmKeys:
             services["r"] = topics.RESET, "new scene"
         elif rig.gripper.driver:
             services["a"] = topics.ACTIVATE, "activate the gripper"
-        self._help = "   ".join(f"{key}: {words}" for key, (_, words) in services.items())
+        self.labels = {key: words for key, (_, words) in services.items()}
+        self.jogs = bool(services) and source == "keyboard"
         self._clients: dict[str, Any] = {
             key: node.create_client(Trigger, name) for key, (name, _) in services.items()
         }
         self._link = GateLink(node, rig, "keyboard") if rig.arm.driver else None
         self._calls: list[Any] = []
-        self.state = self._reason = self._keys = self._grant = ""
+        self.state = self.reason = self._keys = self._grant = ""
         self._sent: Action | None = None
         self._sent_s, self._updated_s = -np.inf, np.inf
 
@@ -61,15 +69,16 @@ class ArmKeys:
         """Nothing may be enabled before the stop key works."""
         if stop := self._clients.get(self.STOP):
             spin_until(self._node, stop.service_is_ready, "the arm", 120, self._check)
-        jogs = self._link and self._source == "keyboard"
-        for line in filter(None, (self._help, jog.HELP if jogs else "")):
-            say(line)
-        with self._link.beating() if self._link and jogs else nullcontext():
+        with self._link.beating() if self._link and self.jogs else nullcontext():
             yield
 
     @property
     def is_enabled(self) -> bool:
         return self.state in ("waiting", "following")
+
+    @property
+    def may_move(self) -> bool:
+        return self.is_enabled or self.state == "homing"
 
     def stop(self) -> None:
         if self.STOP in self._clients:
@@ -80,13 +89,13 @@ class ArmKeys:
         keys = self._meant(keys) if self._link else ""
         for key in keys:
             if key in self._clients and is_recording and key in "hra":
-                say("end the episode first")
+                self._say("end the episode first")
             elif key in self._clients:
                 self._call(key)
         for call in [call for call in self._calls if call.done()]:
             self._calls.remove(call)
             if message := call.result().message:
-                say(message)
+                self._say(message)
         if not self._link:
             return False
         self._jog(self._link, keys)
@@ -99,14 +108,13 @@ class ArmKeys:
         """A stop wins over all else. A stall of the terminal, when no stop works, is one too."""
         before_s, self._updated_s = self._updated_s, time.monotonic()
         has_stalled = self._updated_s - before_s > LONGEST_STALL_S
-        may_move = keys or self.is_enabled or self.state == "homing"
-        if has_stalled and may_move and self._rig.arm.driver != "twin":
-            say("the terminal stalled, so the arm is stopped")
+        if has_stalled and (keys or self.may_move) and self._rig.arm.driver != "twin":
+            self._say("the terminal stalled, so the arm is stopped")
             return self.STOP
         if self.STOP in keys:
             return self.STOP
         if len(set(keys)) > 1 and set(keys) & set(ONLY_ALONE):
-            say("several keys came at once, so the arm ignores them")
+            self._say("several keys came at once, so the arm ignores them")
             return ""
         return keys
 
@@ -114,15 +122,17 @@ class ArmKeys:
         if (client := self._clients[key]).service_is_ready():
             self._calls.append(client.call_async(Trigger.Request()))
         else:
-            say(f"{client.srv_name} does not answer")
+            self._say(f"{client.srv_name} does not answer")
 
     def _tell(self, state: str, reason: str) -> None:
         before, self.state = self.state, state
-        if {before, state} == {"waiting", "following"} or (before, self._reason) == (state, reason):
+        if {before, state} == {"waiting", "following"} or (before, self.reason) == (state, reason):
             return
-        self._reason = reason
+        self.reason = reason
         if state != "fault":  # the arm's own node tells of that
-            say(f"arm {'enabled' if self.is_enabled else state}{f': {reason}' * bool(reason)}")
+            self._say(
+                f"arm {'enabled' if self.is_enabled else state}{f': {reason}' * bool(reason)}"
+            )
 
     def _jog(self, link: GateLink, keys: str) -> None:
         grant, period_s = link.poll(), 1 / self._rig.rate_hz

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vitac_bringup.devices.robotiq import Robotiq
 from vitac_bringup.rigs import load_rig
-from vitac_ros.graph import GRIPPERS, driver_processes, is_running
+from vitac_ros.graph import GRIPPERS, driver_processes, is_running, transform_processes
 from vitac_ros.launcher import Launcher
 from vitac_ros.node import connect
 from vitac_ros.topics import ACTIVATE
@@ -21,7 +21,7 @@ def bring_up(rig: Rig | str | Path) -> None:
     rig = load_rig(rig)
     if not (graph := driver_processes(rig)):
         raise VitacError(f"rig {rig.name!r} has no `driver`, so there is nothing to start")
-    with suppress(KeyboardInterrupt), Launcher(graph) as launcher:
+    with suppress(KeyboardInterrupt), Launcher(graph + transform_processes(rig)) as launcher:
         say(f"started {', '.join(process.name for process in graph)}; Ctrl-C stops them")
         while True:
             launcher.check()

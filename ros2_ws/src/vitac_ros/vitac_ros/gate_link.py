@@ -79,7 +79,7 @@ class Feedback(_Wire):
     delays_ms: list[float]
 
 
-W = TypeVar("W", bound=_Wire)
+W = TypeVar("W", bound=BaseModel)
 
 
 def pose_values(pose: np.ndarray) -> list[float]:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -12,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from vitac_bringup.devices.cameras import CAMERAS, camera_of
 from vitac_bringup.devices.robotiq import Robotiq
 from vitac_ros.launcher import Process
-from vitac_ros.transport import environment
+from vitac_ros.transport import across_hosts, environment
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.rig import Rig
 
@@ -25,7 +26,8 @@ RECORDER_GRACE_S = 120.0
 def processes(rig: Rig, nodes: Mapping[str, Mapping[str, Any]]) -> list[Process]:
     """The rig's drivers, and each module of `vitac_ros.nodes` that `nodes` gives settings for.
 
-    The rig alone decides whether a driver runs; `nodes` only gives it settings.
+    The rig alone decides whether a driver runs; `nodes` only gives it settings. A `compare` node
+    without a `world_model` looks for one on the network.
     """
     check_drivers(rig)
     runs = {
@@ -38,12 +40,14 @@ def processes(rig: Rig, nodes: Mapping[str, Mapping[str, Any]]) -> list[Process]
         Robotiq(rig.gripper)  # a mistake in its options is found before anything starts
     cameras = [camera_process(rig, role) for role in camera_roles(rig)]
     described = [topic for role in camera_roles(rig) for topic in camera_topics(rig, role)]
-    recorded = rig.model_copy(update={"extra_topics": (*rig.extra_topics, *described)})
+    rigs = {"recorder": rig.model_copy(update={"extra_topics": (*rig.extra_topics, *described)})}
+    if "compare" in nodes and "world_model" not in nodes:
+        rigs["compare"] = across_hosts(rig)
     return [
         *(node_process(name, rig, nodes.get(name, {})) for name in runs if runs[name]),
         *cameras,
         *(
-            node_process(name, recorded if name == "recorder" else rig, nodes[name])
+            node_process(name, rigs.get(name, rig), nodes[name])
             for name in nodes
             if name not in DRIVER_NODES
         ),
@@ -53,6 +57,11 @@ def processes(rig: Rig, nodes: Mapping[str, Mapping[str, Any]]) -> list[Process]
 def driver_processes(rig: Rig) -> list[Process]:
     """The drivers alone. A twin shows its first task."""
     return processes(rig, {"twin": {"task": next(iter(rig.tasks), "cuboid")}})
+
+
+def transform_processes(rig: Rig) -> list[Process]:
+    """A system ROS has `tf2_msgs`, and the wheels do not."""
+    return [node_process("transforms", rig, {})] if find_spec("tf2_msgs") else []
 
 
 def is_running(rig: Rig, name: str) -> bool:

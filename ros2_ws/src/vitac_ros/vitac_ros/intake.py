@@ -71,8 +71,11 @@ class Intake:
     rig's `store` left out, so that a gap is always a loss.
     """
 
-    def __init__(self, node: Node, rig: Rig, topics: Iterable[str] | None = None) -> None:
-        self._node, self._group = node, _NeverRun()
+    def __init__(
+        self, node: Node, rig: Rig, topics: Iterable[str] | None = None, depth: int | None = None
+    ) -> None:
+        """With `depth`, only that many messages of a topic wait: the newest."""
+        self._node, self._group, self._depth = node, _NeverRun(), depth
         known = {channel.topic: channel for channel in channels(rig)}
         self._sources = {}
         for topic in map(rig.resolve, known if topics is None else topics):
@@ -112,6 +115,12 @@ class Intake:
         latest = (m for source in self._sources.values() for m in source.latest.values())
         return sorted(latest, key=attrgetter("received_ns"))
 
+    def close(self) -> None:
+        for source in self._sources.values():
+            if source.subscription:
+                self._node.destroy_subscription(source.subscription)
+        self._sources = {}
+
     def _look(self) -> None:
         """Follows publishers as they come, go and change."""
         self._looked = time.monotonic()
@@ -143,7 +152,7 @@ class Intake:
             if (type_name, info) == (source.type, self.info[source.topic]):
                 return
             self._node.destroy_subscription(source.subscription)
-        depth = IMAGE_DEPTH if type_name in codec.TYPES["image"] else OTHER_DEPTH
+        depth = self._depth or (IMAGE_DEPTH if type_name in codec.TYPES["image"] else OTHER_DEPTH)
         source.type, self.info[source.topic] = type_name, info
         self.subscribed_s[source.topic] = time.monotonic()
         source.subscription = self._node.create_subscription(

@@ -16,14 +16,28 @@ HELD_S = 0.7
 ESCAPE_SEQUENCE = re.compile(r"\x1b(\[+[0-?]*[ -/]*[@-~]?|O?.?)", re.DOTALL)
 
 
+class Presses:
+    """A held key counts once, unless it is `repeating`."""
+
+    def __init__(self, repeating: str) -> None:
+        self._repeating, self._last_key, self._last_s = repeating, "", 0.0
+
+    def among(self, typed: str, now_s: float) -> str:
+        presses = ""
+        for key in typed:
+            if key in self._repeating or key != self._last_key or now_s - self._last_s > HELD_S:
+                presses += key
+            self._last_key, self._last_s = key, now_s
+        return presses
+
+
 class Keys:
     def __init__(self, descriptor: int, repeating: str = "") -> None:
-        self._descriptor, self._repeating = descriptor, repeating
+        self._descriptor, self._presses = descriptor, Presses(repeating)
         self._is_terminal, self._has_ended = os.isatty(descriptor), False
-        self._last_key, self._last_s = "", 0.0
 
     def pressed(self) -> str:
-        """Each new press, a held key counting once unless it is `repeating`.
+        """Each new press.
 
         A terminal that hangs up gives Ctrl-D. The end of any other input gives nothing, so that a
         service manager can run a recorder.
@@ -37,14 +51,8 @@ class Keys:
         if not typed:
             self._has_ended = True
             return "\x04" * self._is_terminal
-        presses, now_s = "", time.monotonic()
-        for key in (
-            ESCAPE_SEQUENCE.sub("", typed.decode(errors="ignore")).lower().replace("\r", "\n")
-        ):
-            if key in self._repeating or key != self._last_key or now_s - self._last_s > HELD_S:
-                presses += key
-            self._last_key, self._last_s = key, now_s
-        return presses
+        text = ESCAPE_SEQUENCE.sub("", typed.decode(errors="ignore"))
+        return self._presses.among(text.lower().replace("\r", "\n"), time.monotonic())
 
 
 @contextmanager

@@ -61,6 +61,11 @@ class Launcher:
         self._processes = list(processes)
         self._codes: dict[int, int] = {}
         self._ended = threading.Event()
+        self._spared: set[int] = set()
+
+    def spare(self, *names: str) -> None:
+        """From now on the rest goes on without these processes, and `check` only says so."""
+        self._spared |= {n for n, process in enumerate(self._processes) if process.name in names}
 
     def __enter__(self) -> "Launcher":
         self._logs = [_Log() for _ in self._processes]
@@ -94,13 +99,16 @@ class Launcher:
                 raise interrupt
             # Failing on the way out, as in finishing an episode, must not pass for success.
             for index, log in enumerate(self._logs):
-                if log.cause:
+                if log.cause and index not in self._spared:
                     raise self._failure(index)
 
     def check(self) -> None:
         """Raises if a process has ended, with its own words for why."""
         for index in list(self._codes):
-            raise self._failure(index)
+            if index not in self._spared:
+                raise self._failure(index)
+            say(f"warning: {self._failure(index)}; the rig goes on without it")
+            del self._codes[index]
         if self._ended.is_set():
             raise VitacError("the process that keeps the rig's nodes was stopped")
 

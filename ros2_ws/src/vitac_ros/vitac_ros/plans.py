@@ -2,14 +2,26 @@
 
 from collections.abc import Sequence
 
+from pydantic import BaseModel
+
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.codec import Message
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action
+from vitac_wm.policies.pauses import PLAN_TOPIC
 from vitac_wm.rig import Rig
 
-PLAN_TOPIC = "policy/plan"
 PLAN = "trajectory_msgs/msg/MultiDOFJointTrajectory"
+
+
+class Trial(BaseModel):
+    """The policy's word as a rollout starts, when its first chunk is ready, and as it ends."""
+
+    first_ns: int  # the step of its first observation
+    max_steps: int
+    instruction: str
+    pause_steps: int | None = None  # the median so far, of all trials
+    running: bool = True
 
 
 def encode_plan(rig: Rig, chunk: Sequence[Action], after_ns: int) -> Message:

@@ -17,10 +17,35 @@ PUBLISH_EVERY_S = 1.0
 # Publishers take a moment to be found, and a flickering fault is worth one line.
 STARTING_S = 3.0
 QUIET_S = 2.0
+LEVELS = {DiagnosticStatus.OK: "ok", DiagnosticStatus.WARN: "warning"}
 
 
 def recorder_status_name(rig: Rig) -> str:
     return rig.resolve("recorder")
+
+
+class RecorderStatus:
+    """The recorder's latest word on itself and on each stream, for other nodes. Spin the node."""
+
+    def __init__(self, node: Node, rig: Rig) -> None:
+        self._name = recorder_status_name(rig)
+        #: Its values with `message` and `level`; the recorder's own are under "".
+        self.of: dict[str, dict[str, str]] = {}
+        self.heard_s = -math.inf
+        node.create_subscription(DiagnosticArray, DIAGNOSTICS, self._hear, 10)
+
+    def _hear(self, array: Any) -> None:
+        for status in array.status:
+            name, _, stream = status.name.partition(": ")
+            if name == self._name:
+                values = {pair.key: pair.value for pair in status.values}
+                level = LEVELS.get(status.level, "error")
+                self.of[stream] = {**values, "message": status.message, "level": level}
+                self.heard_s = time.monotonic()
+
+    @property
+    def own(self) -> dict[str, str]:
+        return self.of.get("", {})
 
 
 class StatusBoard:
@@ -68,6 +93,7 @@ class StatusBoard:
             state=state,
             episode=session.episode.path if session.episode else "",
             seconds=f"{session.seconds:.1f}",
+            started_ns=session.started_ns,
             episodes=session.kept,
             minutes_left=f"{session.minutes_left:.0f}",
         )

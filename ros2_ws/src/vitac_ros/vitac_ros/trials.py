@@ -1,25 +1,26 @@
 """Runs a policy's trials through ROS, and records each."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from vitac_bringup.rigs import load_rig
 from vitac_ros import topics
+from vitac_ros.console.opening import USUAL_CONSOLE, Console, open_console
 from vitac_ros.graph import processes
-from vitac_ros.launcher import Launcher
-from vitac_ros.node import connect
-from vitac_ros.recording import START_UP_S, attend
-from vitac_ros.triggers import TriggerClient
-from vitac_wm.episodes import PolicyInfo
-from vitac_wm.episodes.session import prepare_folder
+from vitac_ros.launcher import Process
+from vitac_ros.recording import attend, running
+from vitac_ros.triggers import Refused, TriggerClient
+from vitac_wm.episodes import Episode
 from vitac_wm.errors import VitacError
-from vitac_wm.policies import SCRIPTED, check_policy
+from vitac_wm.policies import ReplayPolicy, check_policy, policy_kind
+from vitac_wm.policies.pauses import PLAN_TOPIC
 from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 from vitac_wm.rig.channels import gate_name
+from vitac_wm.rollout import check_pace
 
-# Beyond the task's own limit: a slow policy's pauses count too.
+# Beyond the task's own limit, which a last slow answer may overrun.
 TRIAL_MARGIN_S = 600.0
 
 
@@ -32,53 +33,60 @@ def record_rollouts(
     seed: int = 0,
     failures: float = 0.0,
     instruction: str = "",
-    world_model: Mapping[str, Any] | None = None,
+    *,
+    executed_steps: int | None = None,
+    by_key: bool = False,
+    console: Console | None = USUAL_CONSOLE,
+    beside: Mapping[str, Mapping[str, Any]] = {},
 ) -> list[Path]:
-    """On the twin, one trial for each seed from `seed`, labelled by its task. On a real arm, the
-    operator enables, starts and labels each.
+    """On the twin, one trial for each seed from `seed`, labelled by its task. On a real arm, or
+    `by_key`, the operator enables, starts and labels each.
 
-    With `world_model`, its node's settings, that node runs beside the policy.
+    `beside` gives the settings of further nodes.
     """
-    # A leader would be powered for nothing, and fall at the end.
-    rig = load_rig(rig).model_copy(update={"leader": None})
+    rig = load_rig(rig)
     if not rig.arm.driver:
         raise VitacError(f"a policy needs ViTac's gate; rig {rig.name!r} has no arm.driver")
-    if rig.arm.driver != "twin" and policy == SCRIPTED:
-        raise VitacError(f"the policy {policy!r} runs only on the twin")
-    described = rig.task(task)
-    check_policy(policy, failures)
-    told = {"task": task, "instruction": instruction or described.instruction}
-    folder = prepare_folder(Path(out).absolute())
-    # The model and the recorder hear plans.
-    listeners = {"plan_listeners": 2 if world_model else 0}
+    told = {"task": task, "instruction": instruction or rig.task(task).instruction}
+    check_policy(policy, failures, rig)
+    check_pace(executed_steps, None)
+    if policy_kind(policy) == "replay" and rig.arm.driver != "twin":
+        rig = ReplayPolicy(Episode(policy), on_real_arm=True).homing_to_start(rig, task)
+    # A leader would be powered for nothing, and fall at the end.
+    rig = rig.model_copy(update={"leader": None, "extra_topics": (*rig.extra_topics, PLAN_TOPIC)})
+    folder, is_attended = Path(out).absolute(), by_key or rig.arm.driver != "twin"
+    how = {"policy": policy, "failures": failures, "executed_steps": executed_steps}
     nodes: dict[str, Mapping[str, Any]] = {
         "twin": {"task": task, "seed": seed},
         "arm": {"task": task},
-        "recorder": {**told, "out": folder, "source": "rollout", "policy": PolicyInfo(name=policy)},
-        "policy": {**told, "policy": policy, "failures": failures, **listeners},
+        "recorder": {**told, "out": folder, "source": "rollout", "attended": is_attended},
+        "policy": {**told, **how, "plan_listeners": 1 + ("compare" in beside)},
+        **beside,
     }
-    ready = [topics.POLICY_READY]
-    if world_model:
-        nodes["world_model"] = world_model
-        ready.append(topics.MODEL_READY)
-    if rig.arm.driver != "twin":
-        nodes["recorder"] = {**nodes["recorder"], "attended": True}
-        if not (kept := attend(rig, processes(rig, nodes), folder, episodes, ready)):
+    graph, tabs = processes(rig, nodes), ("compare",) * ("compare" in beside)
+    with open_console(console, rig, folder, task, instruction, (*tabs, "record")):
+        if not is_attended:
+            return _run_unattended(rig, graph, task, episodes)
+        if not (kept := attend(rig, graph, folder, episodes)):
             raise VitacError("no trial was recorded")
         return kept
-    enable = gate_name(rig, topics.enable("policy"))
-    recorder = [f"recorder/{name}" for name in ("start", "success", "failure", "stop")]
-    paths = []
-    with connect(rig, "operator") as node, Launcher(processes(rig, nodes)) as launcher:
-        names = [*ready, *recorder, enable, topics.RESET, topics.OUTCOME, topics.POLICY_RUN]
+
+
+def _run_unattended(rig: Rig, graph: Sequence[Process], task: str, episodes: int) -> list[Path]:
+    enable, paths = gate_name(rig, topics.enable("policy")), []
+    recorder = [f"recorder/{name}" for name in ("start", "success", "failure", "stop", "abort")]
+    with running(rig, graph) as (node, launcher):
+        names = [*recorder, enable, topics.RESET, topics.OUTCOME, topics.POLICY_RUN]
         services = {name: TriggerClient(node, name, launcher.check) for name in names}
-        for name in ready:
-            services[name].call_until_accepted(START_UP_S)
         for number in range(1, episodes + 1):
             services[topics.RESET].call()
             services[enable].call_until_accepted()
             services["recorder/start"].call_until_accepted()
-            services[topics.POLICY_RUN].call(described.time_limit_s + TRIAL_MARGIN_S)
+            try:
+                services[topics.POLICY_RUN].call(rig.task(task).time_limit_s + TRIAL_MARGIN_S)
+            except Refused:
+                services["recorder/abort"].call()
+                raise
             outcome = services[topics.OUTCOME].call()
             paths.append(Path(services[f"recorder/{outcome or 'stop'}"].call()))
             say(f"trial {number} of {episodes}: {outcome or 'unlabelled'}")

@@ -40,9 +40,11 @@ class TriggerClient:
         self._node, self._name, self._check = node, name, check
         self._client: Any = node.create_client(Trigger, name)
 
+    def is_ready(self) -> bool:
+        return self._client.service_is_ready()
+
     def wait(self, timeout_s: float = 60.0) -> None:
-        ready = self._client.service_is_ready
-        spin_until(self._node, ready, f"the service {self._name}", timeout_s, self._check)
+        spin_until(self._node, self.is_ready, f"the service {self._name}", timeout_s, self._check)
 
     def send(self) -> Any:
         """The reply's future, for a caller that spins the node itself."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from vitac_bringup.rigs import load_rig
 from vitac_ros.doctor import arms, computer
 from vitac_ros.doctor.listening import listen
+from vitac_ros.doctor.model_host import model_host
 from vitac_ros.doctor.report import Check, Report
 from vitac_ros.graph import check_drivers
 from vitac_wm.rig import Rig
@@ -24,6 +25,7 @@ def examine(rig: Rig | str | Path, out: str | Path = ".", seconds: float = 3.0) 
             *arms.arm(rig),
             *arms.leader(rig),
             *heard,
+            *model_host(rig),
             *computer.real_time(rig),
             computer.shared_memory(rig),
             computer.disk(Path(out), bytes_per_s),

@@ -4,8 +4,9 @@ import gc
 import json
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,18 @@ from vitac_ros.gate_link import GateLink
 from vitac_ros.live import LiveSteps
 from vitac_ros.node import run, spin_once
 from vitac_ros.outlet import Outlet
-from vitac_ros.plans import PLAN, PLAN_TOPIC, encode_plan
+from vitac_ros.plans import PLAN, Trial, encode_plan
 from vitac_ros.triggers import serve
 from vitac_wm.episodes import Observation, Step, codec
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.actions import Action
-from vitac_wm.policies import SCRIPTED, load_policy
+from vitac_wm.policies import SCRIPTED, load_policy, policy_info
+from vitac_wm.policies.pauses import PLAN_TOPIC
 from vitac_wm.rig import Rig
-from vitac_wm.rollout import roll_out
+from vitac_wm.rollout import ask, roll_out
 
 LONGEST_GAP_S = 5.0
+PAUSES_REMEMBERED = 100
 
 
 class Settings(BaseModel, extra="forbid"):
@@ -35,6 +38,7 @@ class Settings(BaseModel, extra="forbid"):
     task: str
     instruction: str
     failures: float
+    executed_steps: int | None = None
     #: How many nodes must hear a plan before a rollout may start.
     plan_listeners: int
 
@@ -42,31 +46,58 @@ class Settings(BaseModel, extra="forbid"):
 class RigEnvironment:
     """Issues one action after each step closes."""
 
-    def __init__(self, rig: Rig, live: LiveSteps, outlet: Outlet, link: GateLink) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        live: LiveSteps,
+        outlet: Outlet,
+        link: GateLink,
+        on_pause: Callable[[int], None],
+    ) -> None:
         self._rig, self._live, self._outlet, self._link = rig, live, outlet, link
-        self._latest_ns, self._grant = 0, ""
+        self._latest_ns, self._grant, self._on_pause = 0, "", on_pause
 
     def begin(self) -> None:
         """A rollout lasts no longer than the enabling that it began under."""
         self._grant = self._link.poll()
         self._link.check(self._grant)
 
-    def next_step(self, whole: bool) -> Step:
+    def forget(self) -> None:
+        """The time between rollouts is no gap."""
+        self._latest_ns = 0
+
+    def next_steps(self, whole: bool) -> list[Step]:
         """With `whole`, the arm holds through a gap, since a policy must not act on half a step."""
-        gives_up = time.monotonic() + LONGEST_GAP_S
+        gives_up, steps = time.monotonic() + LONGEST_GAP_S, []
         while True:
-            step = self._live.wait()[-1]
-            self._latest_ns = step.observation.time_ns
-            if not (whole and (missing := self._live.lacks(step.observation))):
-                return step
+            steps += self._counted(self._live.wait())
+            if not (whole and (missing := self._live.lacks(steps[-1].observation))):
+                return steps
             if time.monotonic() > gives_up:
                 raise VitacError(
                     f"nothing on time from {', '.join(missing)} for {LONGEST_GAP_S:g} s"
                 )
 
+    def _counted(self, closed: list[Step]) -> list[Step]:
+        """With a gap for each step that was too old to decode, so that all time is counted."""
+        if not closed:
+            return []
+        first, last = map(
+            self._rig.first_step_from, (self._latest_ns, closed[0].observation.time_ns)
+        )
+        skipped = range(first + 1, last) if self._latest_ns else ()
+        self._latest_ns = closed[-1].observation.time_ns
+        return [Step(Observation({}, None, self._rig.step_time_ns(n))) for n in skipped] + closed
+
+    def waited(self) -> list[Step]:
+        """The steps that closed while the policy thought."""
+        steps = self._counted(self._live.poll())
+        if steps and self._live.lacks(steps[-1].observation):
+            steps += self.next_steps(whole=True)
+        self._on_pause(len(steps))
+        return steps
+
     def execute(self, chunk: Sequence[Action], count: int) -> list[Step]:
-        for passed in self._live.poll():  # while the policy thought
-            self._latest_ns = passed.observation.time_ns
         if not all(action.is_finite() for action in chunk):
             raise VitacError("the policy asked for an action that is not a number")
         self._outlet.publish([encode_plan(self._rig, chunk[:count], self._latest_ns)])
@@ -74,19 +105,27 @@ class RigEnvironment:
         for number, action in enumerate(chunk[:count], 1):
             self._link.check(self._grant)
             self._link.send(self._grant, action)
-            steps.append(replace(self.next_step(whole=number == count), requested=action))
+            steps += (replace(s, requested=action) for s in self.next_steps(whole=number == count))
         return steps
 
 
 class PolicyNode:
+    _trial: Trial
+
     def __init__(self, node: Node, rig: Rig, settings: Settings, link: GateLink) -> None:
         self._rig, self._settings, self._outlet = rig, settings, Outlet(node)
         self._link, self._spent_grant = link, ""
-        self._policy = None if settings.policy == SCRIPTED else load_policy(settings.policy)
+        self._policy = None if settings.policy == SCRIPTED else load_policy(settings.policy, rig)
+        self._info = policy_info(settings.policy, rig, settings.executed_steps, policy=self._policy)
+        self._pauses: deque[int] = deque(maxlen=PAUSES_REMEMBERED)
+        self._is_warm = not hasattr(self._policy, "act_together")
         # Only the scripted expert may hear the twin's true state.
         self.live = LiveSteps(node, rig, [] if self._policy else [topics.TRUTH])
-        self._environment = RigEnvironment(rig, self.live, self._outlet, link)
+        self._environment = RigEnvironment(rig, self.live, self._outlet, link, self._note_pause)
         self._outlet.declare(rig.resolve(PLAN_TOPIC), PLAN)
+        for topic in (topics.POLICY_INFO, topics.TRIAL):
+            self._outlet.declare(rig.resolve(topic), codec.TEXT, latched=True)
+        self._outlet.publish_text(rig.resolve(topics.POLICY_INFO), self._info.model_dump_json())
         serve(node, topics.POLICY_READY, self._check_ready)
         serve(node, topics.POLICY_RUN, self._run)
 
@@ -97,6 +136,22 @@ class PolicyNode:
             raise VitacError("the policy does not hear the gate")
         if not (self._policy or self.live.latest):
             raise VitacError("the twin does not publish its true state")
+
+    def warm_up(self, steps: list[Step]) -> None:
+        """A first call is slow. Only a policy that keeps no state can be asked for nothing."""
+        if not self._is_warm and steps and not self.live.lacks(seen := steps[-1].observation):
+            assert self._policy
+            ask(self._policy, [replace(seen, instruction=self._settings.instruction)])
+            self._is_warm = True
+
+    def _tell(self, **news: Any) -> None:
+        self._trial = self._trial.model_copy(update=news)
+        self._outlet.publish_text(self._rig.resolve(topics.TRIAL), self._trial.model_dump_json())
+
+    def _note_pause(self, steps: int) -> None:
+        self._pauses.append(steps)
+        if self._trial.pause_steps is None:
+            self._tell(pause_steps=median_low(self._pauses))
 
     def _truth(self) -> dict[str, Any]:
         return json.loads(codec.deserialise(self.live.latest[self._rig.resolve(topics.TRUTH)]).data)
@@ -121,9 +176,11 @@ class PolicyNode:
     def _first_observation(self) -> Observation:
         """A step from before the call may still show the scene before its reset."""
         asked_ns = time.time_ns()
-        while (first := self._environment.next_step(whole=True).observation).time_ns < asked_ns:
-            pass
-        return first
+        self._environment.forget()
+        while True:
+            first = self._environment.next_steps(whole=True)[-1].observation
+            if first.time_ns >= asked_ns:
+                return first
 
     def _roll_out(self, first: Observation) -> None:
         settings = self._settings
@@ -132,7 +189,15 @@ class PolicyNode:
         )
         first = replace(first, instruction=settings.instruction)
         max_steps = self._rig.max_steps(settings.task)
-        deque(roll_out(self._environment, policy, first, max_steps), maxlen=0)
+        self._trial = Trial(
+            first_ns=first.time_ns, max_steps=max_steps, instruction=settings.instruction
+        )
+        self._tell()
+        try:
+            executed_steps = self._info.executed_steps
+            deque(roll_out(self._environment, policy, first, max_steps, executed_steps), maxlen=0)
+        finally:
+            self._tell(running=False)
 
 
 def main(node: Node, rig: Rig, settings: dict[str, Any]) -> None:
@@ -141,7 +206,7 @@ def main(node: Node, rig: Rig, settings: dict[str, Any]) -> None:
     gc.freeze()  # a full collection takes long enough to look like silence
     with link.beating():
         while True:
-            policy_node.live.poll()
+            policy_node.warm_up(policy_node.live.poll())
             link.poll()
             spin_once(node)
 

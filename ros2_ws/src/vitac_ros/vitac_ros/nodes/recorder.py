@@ -14,10 +14,11 @@ from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.node import Node
 from std_srvs.srv import Trigger
 
+from vitac_ros.gate_link import parse
 from vitac_ros.intake import Intake, release_freed_memory
 from vitac_ros.node import run, spin_once, stop_flag
 from vitac_ros.status import StatusBoard
-from vitac_ros.topics import INITIAL_STATE
+from vitac_ros.topics import INITIAL_STATE, POLICY_INFO
 from vitac_ros.triggers import serve
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.header import PolicyInfo, Source
@@ -31,6 +32,7 @@ from vitac_wm.rig import Rig
 FREEING_QUEUES = {"RMW_FASTRTPS_USE_QOS_FROM_XML": "1"}
 TICK_S = 0.02
 RELEASE_EVERY_S = 3.0
+TRIAL_FAULT = "a fault ended the trial"
 
 
 class Settings(BaseModel):
@@ -40,14 +42,17 @@ class Settings(BaseModel):
     task: str
     instruction: str = ""  # by default the task's own
     source: Source = "demonstration"
-    policy: PolicyInfo | None = None
+    policy: PolicyInfo | None = None  # of a rollout, by default as the policy node tells it
     attended: bool = False  # someone reads the warnings between episodes too
 
 
 class Recorder:
     def __init__(self, node: Node, rig: Rig, settings: Settings) -> None:
         self._node, self._state_topic = node, rig.resolve(INITIAL_STATE)
-        self._intake = Intake(node, rig, [*recorded_topics(rig), self._state_topic])
+        self._given_policy, asks = settings.policy, settings.source == "rollout"
+        self._policy_topic = rig.resolve(POLICY_INFO) if asks and not settings.policy else None
+        told = filter(None, (self._state_topic, self._policy_topic))
+        self._intake = Intake(node, rig, [*recorded_topics(rig), *told])
         self.session = session = Session(
             rig,
             settings.out,
@@ -55,17 +60,27 @@ class Recorder:
             task=settings.task,
             instruction=settings.instruction or rig.task(settings.task).instruction,
             source=settings.source,
-            policy=settings.policy,
         )
         self._board = StatusBoard(node, rig, session, settings.attended)
         self._replies: list[tuple[Future[Path], Any]] = []
         self._released_s = time.monotonic()
         self._serve_when_saved("recorder/stop", session.stop)
+        self._serve_when_saved("recorder/abort", lambda: session.stop(fault=TRIAL_FAULT))
         self._serve_when_saved("recorder/success", lambda: session.label("success"))
         self._serve_when_saved("recorder/failure", lambda: session.label("failure"))
         self._serve_when_saved("recorder/discard", session.discard)
         # Last, since calls that come together are served in this order.
-        serve(node, "recorder/start", lambda: session.start(self._initial_state))
+        serve(node, "recorder/start", self._start)
+
+    def _start(self) -> Path:
+        return self.session.start(self._initial_state, policy=self._policy())
+
+    def _policy(self) -> PolicyInfo | None:
+        told = [m for m in self._intake.latched() if m.topic == self._policy_topic]
+        policy = parse(PolicyInfo, told[-1]) if told else self._given_policy
+        if self._policy_topic and not policy:
+            raise VitacError(f"cannot start: nothing has come on {self._policy_topic} yet")
+        return policy
 
     def _initial_state(self) -> dict[str, Any] | None:
         states = [m for m in self._intake.latched() if m.topic == self._state_topic]

@@ -1,85 +1,212 @@
-"""The world-model node: for each plan, it publishes the frames that it expects to follow.
+"""The world-model node. It hears only packets from the rig's `compare` node, and commands nothing.
 
-Each is stamped with the time of the real frame that it foretells. It never commands the arm.
+Shadow comes first: a free trial gives way to it between model calls.
 """
 
 import os
+import socket
+import threading
+import time
 from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
+from pydantic import BaseModel
 from rclpy.node import Node
 
 from vitac_ros import topics
-from vitac_ros.live import LiveSteps
+from vitac_ros.compare.packets import (
+    PACKET,
+    ModelStatus,
+    Packet,
+    StepErrors,
+    pack,
+    rig_digest,
+    unpack,
+)
+from vitac_ros.intake import Intake
 from vitac_ros.node import run, spin_once
 from vitac_ros.outlet import Outlet
-from vitac_ros.plans import PLAN_TOPIC, decode_plan
 from vitac_ros.triggers import serve
-from vitac_wm.episodes import Step, codec
-from vitac_wm.episodes.codec import Message
-from vitac_wm.episodes.steps import optical_frame
+from vitac_wm.episodes import Observation, Step, codec
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.actions import Action
 from vitac_wm.imagination.environment import Imagination
+from vitac_wm.imagination.judge import load_judge, model_label
+from vitac_wm.imagination.rollouts import Start, imagine_trial, seed_for
+from vitac_wm.imagination.surprise import SurpriseWatch, read_thresholds
 from vitac_wm.model.checkpoint import load_model
+from vitac_wm.model.config import HORIZON
+from vitac_wm.policies import SCRIPTED, load_policy, policy_info
+from vitac_wm.progress import say
 from vitac_wm.rig import Rig
+from vitac_wm.rollout import Policy
 
-POLL_S = 0.002
-STEPS_REMEMBERED = 30
+POLL_S, STATUS_EVERY_S = 0.004, 0.25
+STEPS_REMEMBERED = 60
+
+
+class Settings(BaseModel, extra="forbid"):
+    model: str
+    policy: str | None = None  # for free rollouts
+    no_policy: str = "the world-model node was given no policy"
+
+
+class _Superseded(Exception):
+    """Another trial has begun."""
 
 
 class WorldModelNode:
-    def __init__(self, node: Node, rig: Rig, model: str, listeners: int) -> None:
-        self._rig, self._model, self._listeners = rig, load_model(model), listeners
-        roles = self._model.config.check_fits(rig, list(rig.streams), f"rig {rig.name!r}")
-        self._topics = {role: rig.resolve(topics.imagined_topic(role)) for role in roles}
-        self._live, self._outlet = LiveSteps(node, rig, [PLAN_TOPIC]), Outlet(node)
-        for topic in self._topics.values():
-            self._outlet.declare(topic, codec.IMAGE)
-        self._steps: deque[Step] = deque(maxlen=STEPS_REMEMBERED)
+    def __init__(self, node: Node, rig: Rig, settings: Settings) -> None:
+        self._rig, self._model = rig, load_model(settings.model)
+        config = self._model.config
+        roles = config.check_fits(rig, list(rig.streams), f"rig {rig.name!r}")
+        self._watch = SurpriseWatch(self._model, read_thresholds(settings.model))
+        self._status = ModelStatus(
+            name=model_label(settings.model),
+            host=socket.gethostname(),
+            rig=rig_digest(rig),
+            sizes={role: config.streams[role].size for role in roles},
+            policy=None,
+            flags_surprise=self._watch.thresholds is not None,
+        )
+        self._policy = self._free_policy(settings)
+        self._intake, self._outlet = Intake(node, rig, [topics.TO_MODEL]), Outlet(node)
+        self._topic, self._status_topic = map(rig.resolve, (topics.FROM_MODEL, topics.MODEL_STATUS))
+        self._outlet.declare(self._topic, PACKET)
+        self._outlet.declare(self._status_topic, codec.TEXT)
+        self._real: deque[Step] = deque(maxlen=STEPS_REMEMBERED)
+        self._first: Observation | None = None  # of the present trial
+        self._plan: tuple[int, list[Action]] | None = None
+        self._order: tuple[Packet, Step] | None = None  # a trial to run freely
+        self._expected_from = self._expected_to = self._checked = self._ordered_ns = 0
         self._is_warm = False
-        serve(node, topics.MODEL_READY, self._check_ready)
+        serve(node, topics.MODEL_CLOCK, time.time_ns)
+        threading.Thread(target=self._announce, daemon=True).start()
 
-    def _check_ready(self) -> None:
-        if not self._is_warm:
-            raise VitacError("the world model has not had a whole step from the rig")
-        if any(self._outlet.subscribers(t) < self._listeners for t in self._topics.values()):
-            raise VitacError("imagined frames do not reach the other nodes")
+    def _free_policy(self, settings: Settings) -> Policy | None:
+        try:
+            if settings.policy == SCRIPTED:
+                raise VitacError(f"{SCRIPTED!r} reads the twin's true state, which no model has")
+            if not settings.policy:
+                raise VitacError(settings.no_policy)
+            self._judge = load_judge(settings.model)
+        except VitacError as error:
+            self._status.not_free = str(error)
+            return None
+        policy = load_policy(settings.policy, self._rig, self._model.config)
+        self._status.policy = policy_info(settings.policy, self._rig, policy=policy)
+        return policy
+
+    def _announce(self) -> None:
+        """From a thread, so that a slow model is not taken for a dead one."""
+        with suppress(Exception):  # the node has been destroyed
+            while True:
+                self._status.is_ready = self._is_warm and self._outlet.subscribers(self._topic) > 0
+                self._outlet.publish_text(self._status_topic, self._status.model_dump_json())
+                time.sleep(STATUS_EVERY_S)
 
     def poll(self) -> None:
-        self._steps += (s for s in self._live.poll() if not self._live.lacks(s.observation))
-        if not self._steps:
-            return
-        if not self._is_warm and (state := self._steps[-1].observation.state):
+        self._follow_rig()
+        if order := self._order:
+            self._order = None
+            try:
+                self._run_free(*order)
+            except _Superseded:
+                pass
+            except VitacError as error:
+                self._send(Packet(kind="verdicts", after_ns=order[0].after_ns, trouble=str(error)))
+
+    def _follow_rig(self) -> None:
+        for message in self._intake.drain():
+            try:
+                self._hear(*unpack(message))
+            except VitacError as error:
+                say(str(error))
+        if self._real and not self._is_warm and (state := self._real[-1].observation.state):
             # The first calls are several times slower than the rest.
-            self._imagine(self._steps[-1], [state.hold()] * 12)
+            self._imagine(self._real[-1], [state.hold()] * HORIZON)
             self._is_warm = True
-        # Only the newest plan is kept, so a model that falls behind skips ahead.
-        plan = self._live.latest.get(self._rig.resolve(PLAN_TOPIC))
-        if plan and self._steps[-1].observation.time_ns >= (after_ns := codec.stamp_ns(plan.data)):
-            del self._live.latest[plan.topic]
-            for start in (step for step in self._steps if step.observation.time_ns == after_ns):
-                self._publish(self._imagine(start, decode_plan(plan)), after_ns)
+        self._check_real()
+        if self._plan and self._real and self._real[-1].observation.time_ns >= self._plan[0]:
+            (after_ns, chunk), self._plan = self._plan, None
+            self._shadow(after_ns, chunk)
+            self._check_real()
+
+    def _hear(self, packet: Packet, steps: list[Step]) -> None:
+        """Only the newest plan and trial are kept, so a model that falls behind skips ahead."""
+        if packet.kind == "real":
+            self._real += steps
+        elif packet.kind == "plan":
+            self._plan = packet.after_ns, [step.requested for step in steps if step.requested]
+        elif packet.kind == "trial" and packet.trial:
+            self._first = steps[0].observation
+            is_paced = packet.trial.pause_steps is not None
+            if self._policy and is_paced and packet.after_ns != self._ordered_ns:
+                self._order, self._ordered_ns = (packet, steps[0]), packet.after_ns
+
+    def _number(self, step: Step) -> int:
+        return self._rig.first_step_from(step.observation.time_ns)
 
     def _imagine(self, start: Step, chunk: list[Action]) -> list[Step]:
-        imagination = Imagination(self._model, start.observation, start.applied, self._rig.limits)
-        return imagination.execute(chunk, len(chunk))
+        rig, seen = self._rig, start.observation
+        first = self._first if self._first and self._first.time_ns < seen.time_ns else None
+        world = Imagination(self._model, seen, start.applied, rig.limits, rig=rig, first=first)
+        return world.execute(chunk, len(chunk))
 
-    def _publish(self, steps: list[Step], after_ns: int) -> None:
-        # Frames match by stamp, and the model's rate may be a little off the rig's.
-        for number, step in enumerate(steps, self._rig.first_step_from(after_ns) + 1):
-            time_ns = self._rig.step_time_ns(number)
-            for role, image in step.observation.images.items():
-                data = codec.encode_image(image, time_ns, optical_frame(role))
-                self._outlet.publish([Message(self._topics[role], codec.IMAGE, data, time_ns)])
+    def _shadow(self, after_ns: int, chunk: list[Action]) -> None:
+        after = self._rig.first_step_from(after_ns)
+        start = next((step for step in self._real if self._number(step) == after), None)
+        if not start or self._number(self._real[-1]) > after + len(chunk):
+            return
+        steps = self._imagine(start, chunk)
+        for ahead, step in enumerate(steps, 1):
+            self._send(Packet(kind="shadow", after_ns=after_ns, ahead=ahead), [step])
+        self._watch.expect(start.observation, [step.observation for step in steps])
+        self._expected_from, self._checked, self._expected_to = after, after, after + len(steps)
+
+    def _check_real(self) -> None:
+        for step in self._real:
+            if self._checked < (number := self._number(step)) <= self._expected_to:
+                self._checked, seen = number, step.observation
+                found = self._watch.check(number - self._expected_from, seen)
+                errors = StepErrors(time_ns=seen.time_ns, **vars(found))
+                self._send(Packet(kind="errors", errors=errors))
+
+    def _run_free(self, order: Packet, first: Step) -> None:
+        assert order.trial and self._policy
+        about = Packet(kind="free", after_ns=order.after_ns)
+
+        def on_step(rollout: int, step: Step) -> None:
+            ahead = step.observation.step
+            self._send(about.model_copy(update={"rollout": rollout, "ahead": ahead}), [step])
+            self._follow_rig()
+            if self._order:
+                raise _Superseded
+
+        seen = replace(first.observation, instruction=order.trial.instruction)
+        pace = order.executed_steps, order.trial.pause_steps or 0
+        start = Start(seen, self._rig, order.task, first.applied, *pace)
+        given = self._model, self._judge, self._policy, start, len(topics.FREE)
+        rollouts = imagine_trial(*given, seed=seed_for(order.after_ns), on_step=on_step)
+        ends = {
+            "verdicts": [r.verdict for r in rollouts],
+            "steps": [len(r.steps) for r in rollouts],
+        }
+        self._send(about.model_copy(update={"kind": "verdicts", **ends}))
+
+    def _send(self, packet: Packet, steps: Sequence[Step] = ()) -> None:
+        self._outlet.publish([pack(self._topic, packet, steps)])
 
 
-def main(node: Node, rig: Rig, settings: dict[str, Any]) -> None:
+def main(node: Node, rig: Rig, fields: dict[str, Any]) -> None:
     # The rig's own processes come first.
     os.nice(5)
     torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // 2))
-    model_node = WorldModelNode(node, rig, settings["model"], settings.get("listeners", 0))
+    model_node = WorldModelNode(node, rig, Settings(**fields))
     while True:
         model_node.poll()
         spin_once(node, POLL_S)

@@ -1,0 +1,115 @@
+"""All that passes between a rig and its world-model node, which may be on another host.
+
+A packet is one `std_msgs/UInt8MultiArray` that holds a NumPy archive, so that a step is never half
+there. Every time in it is on the rig's clock.
+"""
+
+import io
+from collections.abc import Sequence
+from dataclasses import fields
+from hashlib import sha256
+from typing import Any, Literal
+from zipfile import BadZipFile
+
+import numpy as np
+from pydantic import BaseModel
+
+from vitac_ros.plans import Trial
+from vitac_wm.episodes import Observation, PolicyInfo, Step, codec
+from vitac_wm.episodes.codec import Message
+from vitac_wm.episodes.labels import Verdict
+from vitac_wm.errors import VitacError
+from vitac_wm.geometry.actions import Action, RobotState
+from vitac_wm.geometry.images import Size
+from vitac_wm.rig import Rig
+
+PACKET = "std_msgs/msg/UInt8MultiArray"
+
+
+class ModelStatus(BaseModel):
+    """The world-model node repeats this for as long as it lives."""
+
+    version: Literal[1] = 1
+    name: str  # with its digest
+    host: str
+    rig: str  # a digest
+    sizes: dict[str, Size]
+    is_ready: bool = False
+    policy: PolicyInfo | None  # the one that it runs freely
+    flags_surprise: bool
+    not_free: str = ""  # why it runs no policy freely
+
+
+class StepErrors(BaseModel):
+    """How one real step differs from the imagined one."""
+
+    time_ns: int
+    errors: dict[str, float]  # by role: the root mean square, in grey levels
+    level: float | None  # of surprise; the flag is up above 1
+    stream: str | None
+    reason: str  # while the flag is up
+
+
+class Packet(BaseModel):
+    """To the model go `real`, `trial` and `plan`. The others come back."""
+
+    kind: Literal["real", "trial", "plan", "shadow", "errors", "free", "verdicts"]
+    after_ns: int = 0  # the real step that a plan, a trial, or what is imagined of it starts from
+    ahead: int = 0  # how many steps after that
+    rollout: int = 0
+    trial: Trial | None = None
+    task: str = ""
+    executed_steps: int | None = None
+    errors: StepErrors | None = None
+    verdicts: list[Verdict] = []
+    steps: list[int] = []  # how many each judged rollout has
+    trouble: str = ""  # why there are no verdicts
+
+
+def rig_digest(rig: Rig) -> str:
+    """Of what both hosts must agree on."""
+    return sha256(rig.model_dump_json(include={"rate_hz", "limits", "arm"}).encode()).hexdigest()
+
+
+def pack(topic: str, packet: Packet, steps: Sequence[Step] = ()) -> Message:
+    arrays: dict[str, Any] = {
+        "about": np.frombuffer(packet.model_dump_json(exclude_defaults=True).encode(), np.uint8),
+        "times": np.array([step.observation.time_ns for step in steps], np.int64),
+    }
+    for number, step in enumerate(steps):
+        arrays |= {f"{number}/images/{r}": image for r, image in step.observation.images.items()}
+        parts = {
+            "state": step.observation.state,
+            "requested": step.requested,
+            "applied": step.applied,
+        }
+        for name, part in parts.items():
+            values = {f.name: getattr(part, f.name) for f in fields(part)} if part else {}
+            arrays |= {f"{number}/{name}/{k}": v for k, v in values.items() if v is not None}
+    np.savez(archive := io.BytesIO(), **arrays)
+    layout = codec.build("std_msgs/msg/MultiArrayLayout", [], 0)
+    data = codec.serialise(PACKET, layout, np.frombuffer(archive.getbuffer(), np.uint8))
+    return Message(topic, PACKET, data, 0)
+
+
+def unpack(message: Message) -> tuple[Packet, list[Step]]:
+    try:
+        with np.load(io.BytesIO(codec.deserialise(message).data), allow_pickle=False) as archive:
+            arrays = dict(archive)
+        packet = Packet.model_validate_json(arrays.pop("about").tobytes())
+        times = arrays.pop("times").tolist()
+        parts: list[dict[str, dict[str, Any]]] = [{} for _ in times]
+        for key, value in arrays.items():
+            number, name, field = key.split("/")
+            parts[int(number)].setdefault(name, {})[field] = value if value.ndim else value.item()
+        return packet, list(map(_step, parts, times))
+    except (AttributeError, BadZipFile, EOFError, LookupError, TypeError, ValueError):
+        raise VitacError(f"{message.topic}: a message is no packet of this ViTac's") from None
+
+
+def _step(parts: dict[str, dict[str, Any]], time_ns: int) -> Step:
+    state = RobotState(**parts["state"]) if "state" in parts else None
+    actions = (
+        Action(**parts[name]) if name in parts else None for name in ("requested", "applied")
+    )
+    return Step(Observation(parts.get("images", {}), state, time_ns), *actions)
