@@ -19,6 +19,10 @@ Deferred = Callable[[RobotState], Action]
 Chunk = Sequence[Action | Deferred]
 
 
+class Hold(Action):
+    """In a reproduced pause: the command in force, and no request of the policy's."""
+
+
 class Policy(Protocol):
     """One that keeps no state may also have `act_together(observations)`, a chunk for each."""
 
@@ -60,7 +64,7 @@ class _Rollout(Generic[E]):
 
     def adopt(self, chunk: Chunk) -> None:
         self.holds = self.pause_steps
-        holding = [self.applied or self._state().hold() for _ in range(self.holds)]
+        holding = [Hold(**vars(self.applied or self._state().hold())) for _ in range(self.holds)]
         self.plan, self.ended = [*holding, *chunk], not chunk
         self.due = self.holds + min(len(chunk), self.executed_steps or len(chunk))
 

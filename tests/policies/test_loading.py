@@ -15,7 +15,9 @@ from vitac_wm.errors import VitacError
 from vitac_wm.geometry import kinematics
 from vitac_wm.geometry.actions import RobotState
 from vitac_wm.policies import load_policy, policy_info, typical_pause_steps
+from vitac_wm.policies.act.training import train_policy
 from vitac_wm.rig import standard_rig
+from vitac_wm.rig.schema import Task
 
 LAB = standard_rig("lab", 15, SIZES, arm={"driver": "franka", "joints": "joint_states"})
 SHIPPED = Path(policies.__file__).with_name("act")
@@ -34,6 +36,7 @@ SHIPPED = Path(policies.__file__).with_name("act")
         ("gone.mcap", "no episode file"),
         ("no_such_module:Policy", "cannot load"),
         ("pathlib:Path", "is no policy"),
+        ("vitac_wm.policies:ReplayPolicy", "takes arguments"),
     ],
 )
 def test_what_cannot_run_on_a_real_arm_is_named(name, message):
@@ -149,3 +152,22 @@ def test_a_dream_is_replayed_from_its_real_parents_start(tmp_path):
         (ids[1], "failure"),
     ]
     assert np.allclose(poses_of(made.paths[0]), poses_of(trials[0].path), atol=1e-6)
+
+
+def test_an_acts_rollouts_have_ids_that_follow_its_weights_and_not_its_folder(tmp_path):
+    rig, folder = twin_rig(main={}), tmp_path / "act"
+    simulate("cuboid", 1, tmp_path / "demos", rig=rig)
+    for seed in (0, 1):
+        train_policy([tmp_path / "demos"], tmp_path / f"seed{seed}", steps=2, seed=seed)
+    short = rig.model_copy(update={"tasks": {"cuboid": Task(time_limit_s=0.4)}})
+
+    def rollout(policy, out):
+        return Episode(*simulate("cuboid", 1, tmp_path / out, rig=short, policy=policy).paths)
+
+    first = rollout(tmp_path / "seed0", "out")
+    (tmp_path / "seed0").rename(folder)
+    assert rollout(folder, "elsewhere").header.id == first.header.id
+    assert rollout(folder, "out").path == first.path
+    (tmp_path / "seed1").rename(tmp_path / "seed0")
+    newer = rollout(tmp_path / "seed0", "out")
+    assert newer.path != first.path and not newer.header.policy.is_same(first.header.policy)

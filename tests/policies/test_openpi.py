@@ -1,3 +1,4 @@
+import socket
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.server import ServerProtocol
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
@@ -22,6 +24,7 @@ from vitac_wm.errors import VitacError
 from vitac_wm.model.config import StreamInput, read_config
 from vitac_wm.policies import load_policy, policy_info
 from vitac_wm.policies.openpi import wire
+from vitac_wm.policies.openpi.connection import Connection
 from vitac_wm.policies.openpi.server import serving
 from vitac_wm.policies.openpi.settings import parse_address
 from vitac_wm.rig import standard_rig
@@ -155,6 +158,23 @@ def test_a_late_reply_is_never_taken_for_the_next_observations():
         released.set()
         time.sleep(0.05)
         assert policy.act(SEEN)[0].gripper_m == 0.02
+
+
+def test_a_server_that_stops_reading_cannot_block_a_large_request():
+    def greet():
+        peers.append(peer := listener.accept()[0])
+        protocol = ServerProtocol()
+        protocol.receive_data(peer.recv(4096))
+        protocol.send_response(protocol.accept(protocol.events_received()[0]))
+        protocol.send_binary(wire.pack({}))
+        peer.sendall(b"".join(protocol.data_to_send()))
+
+    peers = []
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=greet).start()
+        connection = Connection(f"ws://127.0.0.1:{listener.getsockname()[1]}", 30)
+        with peers[0], pytest.raises(VitacError, match="no reply"):
+            connection.exchange({"picture": bytes(30_000_000)}, 0.3)
 
 
 @pytest.mark.parametrize(

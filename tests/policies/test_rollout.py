@@ -7,10 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samples import SIZES, random_steps, write_sample
+from vitac_bringup.rigs import load_rig
+from vitac_bringup.twin.twin import Twin
 from vitac_ros.plans import encode_plan
 from vitac_wm.episodes import Episode, EpisodeWriter, Header, Observation, PolicyInfo, Step
 from vitac_wm.errors import VitacError
+from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action, RobotState
+from vitac_wm.imagination.environment import Imagination
+from vitac_wm.model.checkpoint import load_model
 from vitac_wm.policies import pause_steps_of, typical_pause_steps
 from vitac_wm.rig import standard_rig
 from vitac_wm.rollout import roll_out, roll_out_together
@@ -160,3 +165,24 @@ def test_a_reproduced_pause_is_read_from_the_header_and_a_demonstration_has_none
     steps = [replace(step, requested=None) for step in random_steps(3)]
     paused = write_sample(tmp_path, steps, policy=PolicyInfo(name="slow", pause_steps=4))
     assert [typical_pause_steps(Episode(p)) for p in (paused, write_sample(tmp_path))] == [4, 0]
+
+
+@pytest.mark.parametrize(("length", "executed"), [(1, None), (30, 7)])
+def test_a_pause_of_300_ms_gives_the_same_commands_in_the_twin_and_in_the_model(length, executed):
+    twin, rig = Twin(load_rig("twin"), "cuboid"), load_rig("twin")
+    first = twin.reset(0)
+
+    def act(observation):
+        rises = (poses.from_rpy((0, 0, 0.001 * (observation.step + n))) for n in range(length))
+        return [Action(rise @ first.state.base_T_tool, 0.05) for rise in rises]
+
+    imagination = Imagination(load_model("pretrained"), first, limits=rig.limits, rig=rig)
+    real, imagined = (
+        list(
+            roll_out(world, SimpleNamespace(act=act), first, 18, executed, pause_steps_of(0.3, rig))
+        )
+        for world in (twin, imagination)
+    )
+    assert sum(step.requested is None for step in imagined[1:]) == (15 if length == 1 else 8)
+    for ours, theirs in zip(real[1:], imagined[1:], strict=True):
+        assert np.allclose(ours.applied.base_T_tool, theirs.applied.base_T_tool)

@@ -50,13 +50,9 @@ def check_policy(name: str, failures: float = 0.0, rig: Rig | None = None) -> No
         raise VitacError(f"only the {SCRIPTED} policy fails on request; leave out --failures")
 
 
-def load_policy(
-    name: str | Path, rig: Rig | None = None, model_config: ModelConfig | None = None
-) -> Policy:
+def load_policy(name: str | Path, rig: Rig, model_config: ModelConfig | None = None) -> Policy:
     """The policy, ready to run on `rig`, or with `model_config` in that model of the rig."""
     name = str(name)
-    if rig is None:  # until every caller gives one
-        return _load_own(name)
     check_policy(name, rig=rig)
     policy = _load(name, rig, model_config)
     check_fits(policy, rig, model_config)
