@@ -39,12 +39,17 @@ def share_with_interval(events: Sequence[bool]) -> tuple[float | None, Interval 
     return float(np.mean(events)), (float(low), float(high))
 
 
-def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
-    """`imagined_rate` is a share of all trials, and the rest of those with a real outcome."""
+def summarise(*pairs: Sequence[Trial]) -> dict[str, Any]:
+    """Pools trials, given apart for each policy and task, since each has its own usual outcome.
+
+    `imagined_rate` is a share of all trials, and the rest of those with a real outcome.
+    """
+    trials = [trial for pair in pairs for trial in pair]
+    outcomes = [[trial.real for trial in pair if trial.real] for pair in pairs]
     matched = [trial for trial in trials if trial.real]
     real = [trial.real == "success" for trial in matched]
     imagined = [trial.imagined == "success" for trial in matched]
-    usual = 2 * sum(real) > len(real)
+    usual = np.repeat([majority(of) == "success" for of in outcomes], list(map(len, outcomes)))
     events = {
         "real_rate": real,
         "imagined_rate": [trial.imagined == "success" for trial in trials],

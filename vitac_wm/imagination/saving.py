@@ -4,12 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vitac_wm.episodes import Header, PolicyInfo, Step, write_episode
+from vitac_wm.episodes import Episode, Header, PolicyInfo, Step, write_episode
 from vitac_wm.episodes.contact import Reference, reference_attachments
-from vitac_wm.episodes.labels import Verdict, update_labels
+from vitac_wm.episodes.labels import Verdict, discard, update_labels
 from vitac_wm.episodes.writer import episode_path, usual_name
 from vitac_wm.geometry.images import Size, fit_image, size_of
 from vitac_wm.rig import Rig, standard_rig
+
+#: A dream's id starts with this, and so its file's name holds it.
+DREAM = "dream-"
+
+
+def is_dream(header: Header) -> bool:
+    return header.source == "imagined" and header.id.startswith(DREAM)
 
 
 def write_imagined(
@@ -26,7 +33,7 @@ def write_imagined(
     """`steps` begin with the real start. `references` are the parent's, at its sizes.
 
     The judge's outcome is the episode's own, so an outcome in its labels is a person's.
-    With a `key`, that is its id, and one that is there already is kept.
+    A `key` makes it a dream, which is written only once.
     """
     sizes = {role: size_of(image) for role, image in steps[-1].observation.images.items()}
     header = Header(
@@ -38,10 +45,12 @@ def write_imagined(
         model=model,
         parent=parent.id,
     )
-    header.id = key or header.id
-    name = f"{parent.task}-imagined-{key}" if key else usual_name(header)
+    header.id = DREAM + key if key else header.id
+    name = f"{parent.task}-{header.id}" if key else usual_name(header)
     if (path := episode_path(folder, name)).exists():
-        return path
+        if Episode(path).summary.complete:
+            return path
+        discard(path)  # salvaged from a killed run
     start = steps[0].observation
     first = replace(start, images={r: fit_image(start.images[r], s) for r, s in sizes.items()})
     fitted = {r: one.fit(sizes[r]) for r, one in references.items() if one and r in sizes}

@@ -21,6 +21,8 @@ SAME_PLACE_M, SAME_WIDTH_M = 0.002, 0.004
 # A hand differs from the model's picture by this many levels, over a patch of this share of the
 # picture's height. The model's own errors are thin, along edges.
 VISITOR_LEVELS, VISITOR_SHARE = 25, 0.11
+# If more of the picture than this differs, it is the model that is wrong.
+LARGEST_VISITOR = 0.6
 
 
 @dataclass
@@ -82,7 +84,7 @@ def make_example(
     near_end = max(0, len(real) - 1 - HORIZON)
     short = rendering(near_end)
     cameras = [role for role in real[-1].images if model.config.streams[role].kind == "camera"]
-    cleaned = {r: _without_visitors(real[-1].images[r], short[-1].images[r]) for r in cameras}
+    cleaned = {r: without_visitors(real[-1].images[r], short[-1].images[r]) for r in cameras}
     last = replace(real[-1], images=real[-1].images | cleaned)
     # Not `ending`, which may find the last move a step earlier once the rest is cut off.
     true = footage.moment(-1)
@@ -117,10 +119,12 @@ def _ends_alike(rendered: Moment, real: Moment) -> bool:
     return bool(np.linalg.norm(apart[:3]) < SAME_PLACE_M and apart[GRIPPER] < SAME_WIDTH_M)
 
 
-def _without_visitors(real: np.ndarray, expected: np.ndarray) -> np.ndarray:
+def without_visitors(real: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """Paints over what came into view unasked by the robot's commands, such as a hand."""
     differs = (cv2.absdiff(real, expected).max(axis=2) > VISITOR_LEVELS).astype(np.uint8)
     side = max(3, round(VISITOR_SHARE * len(real))) | 1
     patch = np.ones((side, side), np.uint8)
     visitors = cv2.dilate(cv2.morphologyEx(differs, cv2.MORPH_OPEN, patch), patch)
-    return np.where(visitors[..., None], expected, real)
+    return (
+        real if visitors.mean() > LARGEST_VISITOR else np.where(visitors[..., None], expected, real)
+    )

@@ -22,10 +22,10 @@ from vitac_wm.model.config import CONFIG_FILE, StreamInput, checkpoint_folder, r
 from vitac_wm.progress import say, track
 
 #: Of each outcome, for each task.
-FEWEST_EPISODES, MOST_EPISODES = 10, 250
+FEWEST_EPISODES, MOST_EPISODES = 10, 160
 HELD_OUT_SHARE = 0.2
 # How many episodes are imagined whole, which takes long: to learn from, and to set limits.
-WHOLE_TO_LEARN, WHOLE_HELD_OUT = 100, 120
+WHOLE_TO_LEARN, WHOLE_HELD_OUT = 60, 100
 PASSING_MOMENTS, MOST_PASSING_AN_EPISODE = 1200, 8
 LONGEST_SIDE_PX = 96
 #: The share of held-out failures that may pass the threshold.
@@ -69,9 +69,10 @@ def fit_judge(
     passing = min(MOST_PASSING_AN_EPISODE, math.ceil(PASSING_MOMENTS / len(parts[0])))
 
     def examples(part: list[Episode], title: str, whole: int, moments: int) -> list[Example]:
+        wholes = _evenly(part, whole)
         made = (
-            make_example(world, e, config.streams, rng, passing=moments, render_whole=n < whole)
-            for n, e in enumerate(track(part, title, len(part)))
+            make_example(world, e, config.streams, rng, passing=moments, render_whole=e in wholes)
+            for e in track(part, title, len(part))
         )
         usable = [example for example in made if example]
         if len({(example.task, example.succeeded) for example in usable}) < 2 * len(config.tasks):
@@ -88,6 +89,21 @@ def fit_judge(
             shutil.copyfile(path, folder / path.name)
     save_judge(judge, folder)
     return folder, config
+
+
+def _evenly(episodes: Sequence[Episode], count: int) -> set[Episode]:
+    """About `count` of them, as many of each task and outcome."""
+    groups = _by_kind(episodes).values()
+    return {episode for group in groups for episode in group[: math.ceil(count / len(groups))]}
+
+
+def _by_kind(episodes: Sequence[Episode]) -> dict[tuple[str, str], list[Episode]]:
+    """By task and outcome. One that was cut short does not show its ending, and is left out."""
+    groups: dict[tuple[str, str], list[Episode]] = {}
+    for episode in episodes:
+        if episode.summary.complete and (outcome := episode.outcome):
+            groups.setdefault((episode.header.task, outcome), []).append(episode)
+    return groups
 
 
 def _destination(model: str | Path, out: str | Path | None, digest: str) -> Path:
@@ -107,12 +123,8 @@ def _shrunk(stream: StreamInput) -> StreamInput:
 
 
 def _labelled(episodes: Sequence[Episode], rng: np.random.Generator) -> list[Episode]:
-    """Those of the tasks that have enough. One that was cut short does not show its ending."""
-    groups: dict[tuple[str, str], list[Episode]] = {}
-    for episode in episodes:
-        if episode.summary.complete and (outcome := episode.outcome):
-            groups.setdefault((episode.header.task, outcome), []).append(episode)
-    lacking = {}
+    """Those of the tasks that have enough."""
+    groups, lacking = _by_kind(episodes), {}
     for task in sorted({episode.header.task for episode in episodes}):
         needs = {
             o: FEWEST_EPISODES - len(groups.get((task, o), [])) for o in ("success", "failure")
@@ -173,7 +185,7 @@ def calibrate(judge: Judge, held_out: Sequence[Example]) -> None:
     """Sets the threshold and the limits of plausibility, and measures the judge."""
     config = judge.config
     config.limits = plausibility.fit_limits(
-        [judge.examine(e.whole, e.task)[1] for e in held_out if e.whole]
+        [judge.examine(e.whole, e.task)[1] for e in held_out if e.whole and e.succeeded]
     )
     # For each episode: its real ending's probability, then its rendered ones'.
     scores = [

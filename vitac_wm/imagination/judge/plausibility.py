@@ -23,10 +23,10 @@ HIDDEN_SHARE = 0.03
 GRID = (4, 4)
 # A doubt counts only if it lasts this many checked moments: senses change a step apart.
 LASTING = 3
-LIMIT_QUANTILE = 0.99
-#: By kind of check: what its limit is at least, and how far it is set above the quantile.
-LEAST_LIMIT = {"disagree": 3.0, "vanishes": 0.7, "unfamiliar": 2.0}
-MARGIN = 1.25
+LIMIT_QUANTILE, MARGIN = 0.97, 1.25
+#: By kind of check: the range of its limit. The top keeps a poor model from excusing itself:
+#: with 70% of an object gone, it has vanished, however often the model does that.
+LIMIT_RANGE = {"disagree": (2.5, 6.0), "vanishes": (0.7, 1.2), "unfamiliar": (2.0, np.inf)}
 
 _SENSE_NAMES = {"camera": "the picture", "tactile": "touch", "gripper": "the gripper"}
 Tables = dict[str, np.ndarray]
@@ -109,7 +109,7 @@ def fit_limits(renderings: Sequence[Mapping[str, np.ndarray]]) -> dict[str, floa
     for check in sorted({check for rendering in renderings for check in rendering}):
         worst = [rendering[check].max() for rendering in renderings if check in rendering]
         usual = MARGIN * float(np.quantile(worst, LIMIT_QUANTILE))
-        limits[check] = max(usual, LEAST_LIMIT[check.partition(":")[0]])
+        limits[check] = float(np.clip(usual, *LIMIT_RANGE[check.partition(":")[0]]))
     return limits
 
 
