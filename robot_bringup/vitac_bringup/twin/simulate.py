@@ -17,7 +17,6 @@ from vitac_bringup.twin.identity import digest
 from vitac_bringup.twin.jobs import Job, plan_jobs
 from vitac_bringup.twin.start import Start
 from vitac_bringup.twin.twin import Twin
-from vitac_bringup.twin.workers import running
 from vitac_wm.episodes import Episode, Header, Observation, PolicyInfo, Step, write_episode
 from vitac_wm.episodes.contact import Reference, reference_attachments
 from vitac_wm.episodes.labels import discard
@@ -38,6 +37,7 @@ from vitac_wm.policies import (
 from vitac_wm.progress import say, track
 from vitac_wm.rig import Rig
 from vitac_wm.rollout import Policy, roll_out
+from vitac_wm.workers import running
 
 # A picture with less contrast than this, in grey levels, shows nothing.
 FLATTEST_PICTURE = 3.0
