@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from vitac_wm.metrics import FrameScores, ssim
+from vitac_wm.metrics import FrameScores, frame_sums, intervals_of, scores_of, ssim
 
 
 def test_psnr_comes_from_the_pooled_error():
@@ -29,7 +29,18 @@ def test_ssim_follows_the_papers_formula():
 
 
 def test_iou_pools_counts_and_changed_iou_ignores_what_stayed():
-    scores, first = FrameScores(), np.array([1, 1, 0, 0, 0], bool)
-    assert scores.iou("contact") is None
-    scores.add_contact(np.array([[1, 1, 1, 0, 0]], bool), np.array([[1, 0, 1, 1, 0]], bool), first)
-    assert (scores.iou("contact"), scores.iou("changed_contact")) == (2 / 4, 1 / 3)
+    frames = np.zeros((1, 16, 16, 3), np.uint8)
+    assert scores_of(frame_sums(frames, frames), tactile=True)["contact_iou"] is None
+    guess, truth, first = np.array([[1, 1, 1, 0, 0], [1, 0, 1, 1, 0], [1, 1, 0, 0, 0]], bool)
+    sums = frame_sums(frames, frames, (guess[None, None], truth[None, None], first[None]))
+    scores = scores_of(sums, tactile=True)
+    assert (scores["contact_iou"], scores["changed_contact_iou"]) == (2 / 4, 1 / 3)
+
+
+def test_intervals_are_over_episodes_and_as_wide_as_the_standard_error_says():
+    rng, real = np.random.default_rng(0), np.zeros((1, 16, 16, 3), np.uint8)
+    by_episode = np.concatenate([frame_sums(real, real)] * 100)
+    by_episode[:, 2] = rng.normal(0.8, 0.05, 100)
+    low, high = intervals_of(by_episode)["ssim"]
+    assert high - low == pytest.approx(2 * 1.96 * 0.005, rel=0.2)
+    assert intervals_of(by_episode[:1])["ssim"] is None

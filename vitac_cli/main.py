@@ -18,11 +18,11 @@ from vitac_cli import (
     simulation,
     viewing,
 )
-from vitac_wm.errors import VitacError
+from vitac_wm.errors import VitacError, install_hint
 
 EXTRA_OF_MODULE = {
     "rclpy": "ros",
-    "mujoco": "twin",
+    **dict.fromkeys(("mujoco", "loky", "trimesh"), "twin"),
     "pyrealsense2": "realsense",
     **dict.fromkeys(("pymodbus", "serial"), "robotiq"),
     **dict.fromkeys(("torch", "diffusers", "safetensors", "accelerate", "tensorboard"), "model"),
@@ -52,6 +52,6 @@ def main() -> None:
     except ModuleNotFoundError as error:
         if not (extra := EXTRA_OF_MODULE.get(error.name or "")):
             raise
-        sys.exit(f'vitac: this needs {error.name}; in the clone, run pip install ".[{extra}]"')
+        sys.exit(f"vitac: this needs {error.name}; {install_hint(extra)}")
     except OSError as error:
         sys.exit(f"vitac: {error}")

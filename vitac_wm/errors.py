@@ -8,6 +8,10 @@ class VitacError(Exception):
     """Bad input or a failed precondition. The message names the cause and what is valid."""
 
 
+def install_hint(extra: str) -> str:
+    return f'in the clone, run pip install ".[{extra}]"'
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> VitacError:
     """The error for a name that is not among `choices`."""
     valid = sorted(choices)

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from types import SimpleNamespace
 
 import av
@@ -6,8 +5,7 @@ import numpy as np
 import pytest
 
 from samples import SIZES, random_steps, write_sample
-from vitac_ros.nodes.world_model import WorldModelNode
-from vitac_wm.episodes import Episode, codec
+from vitac_wm.episodes import Episode
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action
@@ -15,8 +13,6 @@ from vitac_wm.geometry.limits import Limits
 from vitac_wm.imagination.environment import Imagination, execute_together
 from vitac_wm.imagination.replay import imagine, imagined_pairs
 from vitac_wm.model.checkpoint import save_model
-from vitac_wm.policies import load_policy
-from vitac_wm.rig import standard_rig
 from vitac_wm.rollout import roll_out, roll_out_together
 
 
@@ -101,17 +97,14 @@ def test_a_malformed_action_is_named(model, action):
         list(roll_out(Imagination(model, start), policy, start, 5))
 
 
-def test_a_policy_that_needs_arguments_is_named():
-    with pytest.raises(VitacError, match="takes arguments"):
-        load_policy("vitac_wm.policies:ReplayPolicy")
+def test_a_seed_gives_a_repeatable_rollout_whatever_shares_its_batch(model):
+    start = random_steps(1)[0].observation
 
+    def last_pictures(*seeds):
+        turns = [(Imagination(model, start, seed=n), [start.state.hold()] * 15, 15) for n in seeds]
+        return [
+            steps[-1].observation.images["main"].astype(int) for steps in execute_together(turns)
+        ]
 
-def test_live_frames_have_the_rigs_stamps_though_the_models_rate_is_a_little_off(model):
-    model.config.rate_hz, rig, sent = 14.985, standard_rig("lab", 15, SIZES), []
-    start = replace(random_steps(1)[0].observation, time_ns=rig.step_time_ns(100))
-    steps = Imagination(model, start).execute([start.state.hold()] * 3, 3)
-    outlet = SimpleNamespace(publish=sent.extend)
-    node = SimpleNamespace(_rig=rig, _topics={role: role for role in SIZES}, _outlet=outlet)
-    WorldModelNode._publish(node, steps, start.time_ns)
-    stamps = [codec.stamp_ns(message.data) for message in sent if message.topic == "main"]
-    assert stamps == [rig.step_time_ns(n) for n in (101, 102, 103)]
+    (alone,), (_, shared, other) = last_pictures(1), last_pictures(None, 1, 2)
+    assert np.abs(alone - shared).mean() < 0.2 * np.abs(alone - other).mean()

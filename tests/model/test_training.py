@@ -10,10 +10,9 @@ from vitac_wm.episodes import open_dataset
 from vitac_wm.errors import VitacError
 from vitac_wm.evaluation.score import score
 from vitac_wm.geometry.actions import RobotState
-from vitac_wm.model.checkpoint import WEIGHTS_FILE, load_model
+from vitac_wm.model.checkpoint import load_model
 from vitac_wm.model.config import read_config
 from vitac_wm.rig import standard_rig
-from vitac_wm.training import loop, losses
 from vitac_wm.training.train import train
 
 UNSEEN_SEED = 800_000
@@ -23,7 +22,7 @@ def check_targets(scores):
     assert scores["trained_on"] == 0
     assert list(scores["streams"]) == ["main", "wrist", "tactile_left", "tactile_right"]
     for stream in scores["streams"].values():
-        assert stream["model"]["psnr"] >= stream["repeat"]["psnr"] + 5
+        assert stream["model"]["psnr"] >= stream["repeat"]["psnr"] + 6
         assert stream["model"]["psnr"] >= stream["shuffled"]["psnr"] + 4
 
 
@@ -51,33 +50,10 @@ def test_real_video_trains_and_scores_at_its_own_rate(vitac, real_data, tmp_path
     assert {role: s["kind"] for role, s in scores["streams"].items()} == dict.fromkeys(
         ("main", "side", "wrist"), "camera"
     )
+    assert len(scores["by_episode"]) == 4
     assert all(11 < stream["model"]["psnr"] < 40 for stream in scores["streams"].values())
     with pytest.raises(VitacError, match="is at 5 Hz, but the model takes 15 Hz"):
         score("pretrained", data / "val")
-
-
-def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
-    write_sample(tmp_path / "data")
-    settings = {"data": [tmp_path / "data"], "steps": 4, "batch": 2}
-    whole = train(out=tmp_path / "whole", **settings)
-    monkeypatch.setattr(loop, "SAVE_EVERY_S", 0)
-    real_loss, calls = losses.denoising_loss, []
-
-    def stopping_once(*arguments):
-        calls.append(1)
-        if len(calls) == 3:
-            raise KeyboardInterrupt
-        return real_loss(*arguments)
-
-    monkeypatch.setattr(losses, "denoising_loss", stopping_once)
-    with pytest.raises(KeyboardInterrupt):
-        train(out=tmp_path / "resumed", **settings)
-    resumed = train(out=tmp_path / "resumed", **settings)
-    assert len(calls) == 5
-    assert (resumed / WEIGHTS_FILE).read_bytes() == (whole / WEIGHTS_FILE).read_bytes()
-    assert len(list(resumed.iterdir())) == 2
-    with pytest.raises(VitacError, match="holds a checkpoint already"):
-        train(out=resumed, **settings)
 
 
 def test_tuning_takes_other_sizes_and_fewer_streams_and_remembers_its_episodes(tmp_path):
@@ -99,17 +75,9 @@ def test_tuning_takes_other_sizes_and_fewer_streams_and_remembers_its_episodes(t
     assert np.isfinite(scores["streams"]["main"]["model"]["psnr"])
 
 
-@pytest.mark.parametrize(
-    "rate_hz, sizes, count, words",
-    [
-        (30, SIZES, 20, "is at 30 Hz, but the model takes 15 Hz"),
-        (15, {"top": (32, 16)}, 20, "has the streams top, but the model takes main, wrist"),
-        (15, SIZES, 12, "no episode has 13 steps in a row"),
-    ],
-)
-def test_data_that_does_not_fit_is_refused(tmp_path, rate_hz, sizes, count, words):
-    write_sample(tmp_path, random_steps(count, sizes), rig=standard_rig("lab", rate_hz, sizes))
-    with pytest.raises(VitacError, match=words):
+def test_data_without_a_whole_window_is_refused(tmp_path):
+    write_sample(tmp_path, random_steps(12))
+    with pytest.raises(VitacError, match="no episode has 13 steps in a row"):
         train([tmp_path], tmp_path / "model", init="pretrained")
     assert not (tmp_path / "model").exists()
 

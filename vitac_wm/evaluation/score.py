@@ -3,77 +3,130 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from vitac_wm.episodes import Episode, open_dataset
 from vitac_wm.episodes.contact import Reference, contact_mask, episode_references
+from vitac_wm.evaluation.perceptual import Distance, NoLpips, load_lpips
+from vitac_wm.evaluation.whole_episodes import score_whole_episodes
 from vitac_wm.geometry import poses
-from vitac_wm.metrics import FrameScores
+from vitac_wm.metrics import SUMS, frame_sums, intervals_of, scores_of
 from vitac_wm.model.checkpoint import load_model
 from vitac_wm.model.config import HORIZON, has_measured_actions
-from vitac_wm.model.world_model import WorldModel
+from vitac_wm.model.context import Context, Moment
+from vitac_wm.model.world_model import Prediction, WorldModel
 from vitac_wm.progress import say, track
-from vitac_wm.training.cache import cache_episodes
+from vitac_wm.training.cache import cache_folder
+from vitac_wm.training.encoding import Encoding
+from vitac_wm.training.losses import Examples
 from vitac_wm.training.windows import Batch, Windows
 
 STRIDE = HORIZON // 2
 WINDOWS_AT_ONCE = 8
 TIMED_WINDOWS = 10
-PREDICTORS = ("model", "repeat", "shuffled", "autoencoder")
+PREDICTORS = ("model", "repeat", "blurred", "shuffled", "autoencoder")
+BLUR_PER_SIDE = 1 / 48
+# LPIPS costs a hundred times the rest, so it takes one frame each from so many windows.
+LPIPS_FRAMES = 96
 
 
-def score(model: WorldModel | str | Path, *data: str | Path) -> dict[str, Any]:
+def score(
+    model: WorldModel | str | Path,
+    *data: str | Path,
+    whole: bool = False,
+    lpips: bool = True,
+    stride: int = STRIDE,
+) -> dict[str, Any]:
     """Scores 12 predicted frames from every sixth step. docs/world-model.md lists the keys."""
     model = model if isinstance(model, WorldModel) else load_model(model)
-    episodes = open_dataset(*data)
-    streams = model.config.streams
+    episodes, streams = open_dataset(*data), model.config.streams
     model.config.check_episodes(episodes)
-    known = set(model.config.trained_on)
-    if trained_on := sum(bool({e.header.id, e.header.parent} & known) for e in episodes):
+    if trained_on := sum(model.config.has_seen(episodes)):
         say(f"The model was trained on {trained_on} of these episodes, so its scores flatter it")
-    sizes = {role: stream.size for role, stream in streams.items()}
-    windows = Windows(cache_episodes(episodes, sizes), stride=STRIDE)
+    cached = Encoding(model, as_latents=False).cache(episodes, cache_folder())
+    windows = Windows(cached, stride=stride)
     windows.say_left_out(episodes)
-    partners = _partners(episodes, windows)
-
-    @lru_cache(maxsize=2)
-    def references(episode: int) -> dict[str, Reference]:
-        found = episode_references(episodes[episode]).items()
-        return {role: ref.fit(sizes[role]) for role, ref in found if ref and role in sizes}
-
-    scores: dict[str, dict[str, FrameScores]] = defaultdict(lambda: defaultdict(FrameScores))
-    groups = np.array_split(np.arange(len(windows)), -(-len(windows) // WINDOWS_AT_ONCE))
-    for indices in track(groups, "Scoring", len(groups)):
-        batch = windows.read(indices)
-        for role, guesses in _guesses(model, batch, windows.read(partners[indices])).items():
-            for row in np.flatnonzero(batch.present[role]):
-                real = batch.frames[role][row]
-                reference = references(windows.episode_of[indices[row]]).get(role)
-                touched = contact_mask(real, reference) if reference else None
-                for name, frames in zip(PREDICTORS, guesses, strict=True):
-                    scores[role][name].add(frames[row], real[1:])
-                    if reference and touched is not None:
-                        guessed = contact_mask(frames[row], reference)
-                        scores[role][name].add_contact(guessed, touched[1:], touched[0])
-    return {
+    try:
+        distance, lpips_note = (load_lpips(), None) if lpips else (None, "it was not asked for")
+    except NoLpips as reason:
+        distance, lpips_note = None, str(reason)
+    sums = _sums(model, episodes, windows, distance)
+    tactile = {role: streams[role].kind == "tactile" for role in sums}
+    report = {
         "episodes": windows.episodes_used,
         "windows": len(windows),
         "trained_on": trained_on,
         "measured_actions": sum(map(has_measured_actions, episodes)),
         "streams": {
-            role: {
-                "kind": streams[role].kind,
-                **{name: s.report(streams[role].kind == "tactile") for name, s in by_name.items()},
-            }
-            for role, by_name in scores.items()
+            role: {"kind": streams[role].kind}
+            | {name: _pooled(one, tactile[role]) for name, one in zip(PREDICTORS, by, strict=True)}
+            for role, by in sums.items()
         },
+        "by_episode": [
+            {"path": str(episodes[n].path)}
+            | {
+                "streams": {
+                    role: {p: scores_of(by[k, n], tactile[role]) for k, p in enumerate(PREDICTORS)}
+                    for role, by in sums.items()
+                    if by[0, n].any()
+                }
+            }
+            for n in np.unique(windows.episode_of)
+        ],
         "imagined_fps": imagined_fps(model, windows.read([0])),
-        "lpips_note": "not computed: it needs pretrained weights, which ViTac does not load yet",
+        "lpips_note": lpips_note,
     }
+    return report | ({"whole_episodes": score_whole_episodes(model, episodes)} if whole else {})
+
+
+def _pooled(sums: np.ndarray, tactile: bool) -> dict[str, Any]:
+    """From (episodes, HORIZON, SUMS)."""
+    ahead = [scores_of(sums[:, step], tactile) for step in range(HORIZON)]
+    return {
+        **scores_of(sums, tactile),
+        "intervals": intervals_of(sums.sum(1), tactile),
+        "by_horizon": {name: [scores[name] for scores in ahead] for name in ahead[0]},
+    }
+
+
+def _sums(
+    model: WorldModel, episodes: Sequence[Episode], windows: Windows, distance: Distance | None
+) -> dict[str, np.ndarray]:
+    """By role: (PREDICTORS, episodes, HORIZON, SUMS)."""
+
+    @lru_cache(maxsize=2)
+    def references(episode: int) -> dict[str, Reference]:
+        found, streams = episode_references(episodes[episode], quiet=True), model.config.streams
+        return {r: ref.fit(streams[r].size) for r, ref in found.items() if ref and r in streams}
+
+    shape = len(PREDICTORS), len(episodes), HORIZON, len(SUMS)
+    sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(shape))
+    partners, lpips_at = _partners(episodes, windows), SUMS.index("lpips_frames")
+    chosen = np.random.default_rng(0).permutation(len(windows))[: LPIPS_FRAMES if distance else 0]
+    lpips_step = {window: n % HORIZON for n, window in enumerate(chosen)}
+    groups = np.array_split(np.arange(len(windows)), -(-len(windows) // WINDOWS_AT_ONCE))
+    for indices in track(groups, "Scoring", len(groups)):
+        batch = windows.read(indices)
+        for role, guesses in _guesses(model, batch, *windows.motion(partners[indices])).items():
+            for row in np.flatnonzero(batch.present[role]):
+                real, episode = batch.frames[role][row], windows.episode_of[indices[row]]
+                reference = references(episode).get(role)
+                touched = contact_mask(real, reference) if reference else None
+                for total, frames in zip(sums[role][:, episode], guesses, strict=True):
+                    contact = None
+                    if reference and touched is not None:
+                        contact = contact_mask(frames[row], reference), touched[1:], touched[0]
+                    total += frame_sums(frames[row], real[1:], contact)
+                    if distance and (step := lpips_step.get(indices[row])) is not None:
+                        apart = distance(frames[row, step][None], real[1 + step][None])[0]
+                        total[step, lpips_at : lpips_at + 2] += 1, apart
+    return sums
 
 
 def _partners(episodes: Sequence[Episode], windows: Windows) -> np.ndarray:
@@ -86,40 +139,50 @@ def _partners(episodes: Sequence[Episode], windows: Windows) -> np.ndarray:
     return partners
 
 
-def _guesses(model: WorldModel, batch: Batch, others: Batch) -> dict[str, list[np.ndarray]]:
+def _guesses(
+    model: WorldModel, batch: Batch, other_states: np.ndarray, other_commands: np.ndarray
+) -> dict[str, list[np.ndarray]]:
     """By role, the frames from each of PREDICTORS."""
-    latents = {
-        role: model.encode(f) for role, f in batch.frames.items() if batch.present[role].any()
-    }
-    firsts, start = {role: values[:, 0] for role, values in latents.items()}, batch.states[:, 0]
+    there = {role: frames for role, frames in batch.frames.items() if batch.present[role].any()}
+    examples = Examples.of(model, batch)
     # The other window's motion starts from this one's pose, so that it stays a possible motion.
-    shuffled = others.commands.copy()
-    moved = start["base_T_tool"] @ poses.invert(others.states[:, 0]["base_T_tool"])
-    shuffled["base_T_tool"] = moved[:, None] @ shuffled["base_T_tool"]
-    own, other = (
-        model.predict(firsts, batch.present, start, c) for c in (batch.commands, shuffled)
-    )
+    moved = batch.states[:, 0]["base_T_tool"] @ poses.invert(other_states[:, 0]["base_T_tool"])
+    other_commands["base_T_tool"] = moved[:, None] @ other_commands["base_T_tool"]
+    predictions = [model.predict(examples.context, c) for c in (batch.commands, other_commands)]
+    predictions.append(Prediction(examples.latents, examples.states))
+    own, shuffled, best = (model.frames(examples.context, p) for p in predictions)
+
+    def blurred(frames: np.ndarray) -> np.ndarray:
+        sigma = BLUR_PER_SIDE * max(frames.shape[1:3])
+        return np.stack([cv2.GaussianBlur(frame, (0, 0), sigma) for frame in frames])
+
     return {
         role: [
-            model.decode(own.latents[role]),
-            batch.frames[role][:, :1].repeat(HORIZON, axis=1),
-            model.decode(other.latents[role]),
-            model.decode(latents[role][:, 1:]),
+            own[role],
+            *(last[:, None].repeat(HORIZON, axis=1) for last in (f[:, 0], blurred(f[:, 0]))),
+            shuffled[role],
+            best[role],
         ]
-        for role in latents
+        for role, f in there.items()
     }
 
 
-def imagined_fps(model: WorldModel, window: Batch, repeats: int = TIMED_WINDOWS) -> float:
+def imagined_fps(
+    model: WorldModel,
+    window: Batch,
+    repeats: int = TIMED_WINDOWS,
+    sampling_steps: int | None = None,
+) -> float:
     """Steps of all streams a second at batch 1, from pictures to pictures."""
+    there = {role: frames for role, frames in window.frames.items() if window.present[role][0]}
+    context: Context = Examples.of(model, window).context
     seconds = []
     for _ in range(repeats):
         began = time.perf_counter()
-        firsts = {
-            r: model.encode(f[:, 0]) for r, f in window.frames.items() if window.present[r][0]
-        }
-        prediction = model.predict(firsts, window.present, window.states[:, 0], window.commands)
-        for latents in prediction.latents.values():
-            model.decode(latents)
+        now = Moment(
+            {r: model.encode(f[:, :1])[:, 0] for r, f in there.items()}, window.states[:, 0]
+        )
+        context = replace(context, now=now)
+        model.frames(context, model.predict(context, window.commands, None, sampling_steps))
         seconds.append(time.perf_counter() - began)
     return HORIZON / float(np.median(seconds))

@@ -1,9 +1,8 @@
 """The world model as an environment, which a policy can run in as it would on the rig."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
 
 from vitac_wm.episodes import Observation, Step
 from vitac_wm.errors import VitacError
@@ -12,7 +11,8 @@ from vitac_wm.geometry.images import fit_image
 from vitac_wm.geometry.limits import Limits, limit
 from vitac_wm.model import motion
 from vitac_wm.model.config import HORIZON
-from vitac_wm.model.world_model import WorldModel
+from vitac_wm.model.context import Context, Moment
+from vitac_wm.model.world_model import Prediction, WorldModel
 from vitac_wm.rig import Rig
 from vitac_wm.rollout import Turn
 
@@ -21,6 +21,8 @@ class Imagination:
     """Starts from a real observation, and the command that was in force there.
 
     Requests pass `limits` as they would the gate. Without limits they count as applied already.
+    `first` is the trial's first observation, if `start` is a later one. With a `seed`, the rollout
+    is a repeatable sample; without one it is the expected future.
     """
 
     def __init__(
@@ -34,20 +36,23 @@ class Imagination:
         first: Observation | None = None,
         seed: int | None = None,
     ) -> None:
-        sizes = {r: stream.size for r, stream in model.config.streams.items() if r in start.images}
-        if not (start.state and sizes):
+        roles = [role for role in model.config.streams if role in start.images]
+        if not (start.state and roles):
             streams = ", ".join(model.config.streams)
             raise VitacError(f"imagination starts from robot state and at least one of {streams}")
-        self.model, self._limits = model, limits
-        self._time_ns, self._state = start.time_ns, start.state
-        self._applied = applied or start.state.hold()
-        # The context stays a latent from here on; decoding and encoding it again would blur it.
-        self._latents = {r: model.encode(fit_image(start.images[r], sizes[r])[None]) for r in sizes}
+        self.model, self._limits, self._time_ns = model, limits, start.time_ns
+        self._state, self._applied = start.state, applied or start.state.hold()
+        self.rng = None if seed is None else np.random.default_rng(seed)
+        now = remembered = _moment(model, start, roles, rig)
+        if model.config.design.memory and first and first.state and first.images.keys() >= {*roles}:
+            remembered = _moment(model, first, roles, rig)
+        present = {role: np.ones(1, bool) for role in roles}
+        self.context = Context(now, remembered, present, [rig], np.ones(1))
 
     def execute(self, chunk: Sequence[Action], count: int) -> list[Step]:
         return execute_together([(self, chunk, count)])[0]
 
-    def _commands(self, requested: Sequence[Action]) -> list[Action]:
+    def commands(self, requested: Sequence[Action]) -> list[Action]:
         """The command in force, then a whole window: the last is held to fill it."""
         commands = [self._applied]
         for action in requested:
@@ -55,49 +60,57 @@ class Imagination:
             commands.append(limit(action, sent, self._limits) if self._limits else action)
         return commands + commands[-1:] * (1 + HORIZON - len(commands))
 
+    def advance(
+        self,
+        requested: Sequence[Action],
+        applied: Sequence[Action],
+        prediction: Prediction,
+        frames: Mapping[str, np.ndarray],
+        row: int,
+    ) -> list[Step]:
+        """Takes a step for each requested action, from its row of a batch's prediction."""
+        frames, steps = {role: frames[role] for role in self.context.present}, []
+        for k, action in enumerate(requested):
+            self._time_ns += round(1e9 / self.model.config.rate_hz)
+            self._state, self._applied = motion.unpack_state(prediction.states[row, k]), applied[k]
+            # Copies, or one kept picture would keep its whole batch in memory.
+            images = {role: pictures[row, k].copy() for role, pictures in frames.items()}
+            steps.append(Step(Observation(images, self._state, self._time_ns), action, applied[k]))
+        self.context = self.context.at(self.model.moment(prediction, frames, row, len(steps) - 1))
+        return steps
+
+
+def _moment(model: WorldModel, seen: Observation, roles: list[str], rig: Rig | None) -> Moment:
+    states, latents = motion.pack([seen.state], motion.STATE), {}
+    for role in roles:
+        frames = fit_image(seen.images[role], model.config.streams[role].size)[None]
+        latents[role] = model.encode(model.marked(role, frames, rig, states)[None])[:, 0]
+    return Moment(latents, states)
+
 
 def execute_together(turns: Sequence[Turn[Imagination]]) -> list[list[Step]]:
     """For `roll_out_together`: one model call for each window, shared by all the rollouts."""
     results: list[list[Step]] = [[] for _ in turns]
-    while waiting := [n for n, (_, _, count) in enumerate(turns) if len(results[n]) < count]:
-        windows = []
-        for n in waiting:
-            (imagination, chunk, count), done = turns[n], len(results[n])
-            windows.append((imagination, chunk[done : done + HORIZON], min(HORIZON, count - done)))
-        for n, steps in zip(waiting, _one_window(windows), strict=True):
-            results[n] += steps
+    for sampled in (False, True):
+        alike = [n for n, (one, _, _) in enumerate(turns) if (one.rng is not None) == sampled]
+        while waiting := [n for n in alike if len(results[n]) < turns[n][2]]:
+            windows = []
+            for n in waiting:
+                (one, chunk, count), done = turns[n], len(results[n])
+                windows.append((one, chunk[done : done + HORIZON], min(HORIZON, count - done)))
+            for n, steps in zip(waiting, _one_window(windows), strict=True):
+                results[n] += steps
     return results
 
 
 def _one_window(turns: Sequence[Turn[Imagination]]) -> list[list[Step]]:
-    everyone = [imagination for imagination, _, _ in turns]
-    model = everyone[0].model
-    samples = {role: latent for one in everyone for role, latent in one._latents.items()}
-    latents = {
-        role: torch.cat([one._latents.get(role, sample * 0) for one in everyone])
-        for role, sample in samples.items()
-    }
-    present = {role: np.array([role in one._latents for one in everyone]) for role in samples}
-    commands = [one._commands(chunk) for one, chunk, _ in turns]
+    model, context = turns[0][0].model, Context.join([one.context for one, _, _ in turns])
+    commands = [one.commands(chunk) for one, chunk, _ in turns]
     packed = np.stack([motion.pack(window, motion.COMMAND) for window in commands])
-    firsts = motion.pack([one._state for one in everyone], motion.STATE)
-    prediction = model.predict(latents, present, firsts, packed)
-    results = []
-    for row, (one, chunk, count) in enumerate(turns):
-        frames = {
-            role: model.decode(prediction.latents[role][row, :count]) for role in one._latents
-        }
-        steps = []
-        for k in range(count):
-            one._time_ns += round(1e9 / model.config.rate_hz)
-            one._state, one._applied = (
-                motion.unpack_state(prediction.states[row, k]),
-                commands[row][k + 1],
-            )
-            images = {role: pictures[k] for role, pictures in frames.items()}
-            steps.append(
-                Step(Observation(images, one._state, one._time_ns), chunk[k], one._applied)
-            )
-        one._latents = {role: prediction.latents[role][row, count - 1][None] for role in frames}
-        results.append(steps)
-    return results
+    seeds = [int(one.rng.integers(2**63)) for one, _, _ in turns if one.rng]
+    prediction = model.predict(context, packed, seeds or None)
+    frames = model.frames(context, prediction, max(count for _, _, count in turns))
+    return [
+        one.advance(chunk[:count], commands[row][1:], prediction, frames, row)
+        for row, (one, chunk, count) in enumerate(turns)
+    ]

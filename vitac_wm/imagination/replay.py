@@ -37,10 +37,14 @@ def imagine(
 
 
 def imagined_pairs(
-    model: WorldModel, episode: Episode, roles: list[str], restart_every: int | None = None
+    model: WorldModel,
+    episode: Episode,
+    roles: list[str],
+    restart_every: int | None = None,
+    may_be_empty: bool = False,
 ) -> Iterator[Pair]:
     """One pair for each step. Where commands are missing, it starts again after the gap."""
-    imagination, ahead, ever_started = None, 0, False
+    imagination, ahead, first = None, 0, None
     waiting: list[tuple[Step, Action]] = []
 
     def flush() -> Iterator[Pair]:
@@ -66,7 +70,8 @@ def imagined_pairs(
         is_due = imagination is None or (restart_every is not None and ahead >= restart_every)
         if is_due and seen.state and len(seen.images) == len(roles):
             yield from flush()
-            imagination, ahead, ever_started = Imagination(model, seen, action), 0, True
+            imagination, ahead = Imagination(model, seen, action, rig=episode.rig, first=first), 0
+            first = first or seen
     yield from flush()
-    if not ever_started:
+    if not (first or may_be_empty):
         raise VitacError(f"{episode.path} has no step with robot state and all its streams")

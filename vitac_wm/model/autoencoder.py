@@ -31,6 +31,8 @@ class Residual(nn.Sequential):
 class Autoencoder(nn.Module):
     """Images are (..., height, width, 3) in levels from 0 to 255; latents are (..., h, w, c)."""
 
+    frames_per_latent = 1
+
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         self.encoder = nn.Sequential(

@@ -12,7 +12,7 @@ from vitac_wm.geometry.actions import Action, RobotState, relative_actions
 
 COMMAND = np.dtype([("base_T_tool", "f8", (4, 4)), ("gripper_m", "f8")])
 STATE = np.dtype([*COMMAND.descr, ("joints", "f8", (7,)), ("wrench", "f8", (6,))])
-ACTION_SIZE, CONTEXT_SIZE, CHANGE_SIZE = 17, 23, 20
+ACTION_SIZE, CONTEXT_SIZE, CHANGE_SIZE, TRAVEL_SIZE = 17, 23, 20, 7
 
 
 def pack(values: Sequence[Action | RobotState | None], dtype: np.dtype) -> np.ndarray:
@@ -34,6 +34,13 @@ def context_features(first: np.ndarray) -> np.ndarray:
     pose = first["base_T_tool"]
     parts = pose[:, :3, 3], pose[:, :3, 0], pose[:, :3, 1], first["gripper_m"][:, None]
     return np.hstack([*parts, first["joints"], first["wrench"]])
+
+
+def travel_features(earlier: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """(batch, TRAVEL_SIZE): how the hand has moved since an earlier state."""
+    moved = poses.invert(earlier["base_T_tool"]) @ now["base_T_tool"]
+    closed = now["gripper_m"] - earlier["gripper_m"]
+    return np.hstack([moved[:, :3, 3], poses.rotvec(moved), closed[:, None]])
 
 
 def action_features(first: np.ndarray, commands: np.ndarray) -> np.ndarray:

@@ -1,53 +1,25 @@
 """From one frame of each stream and a window of commands, to the frames and states that follow."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vitac_wm.model import motion
+from vitac_wm.model import motion, sensor_pose
 from vitac_wm.model.autoencoder import Autoencoder
-from vitac_wm.model.config import FRAMES_PER_LATENT, HORIZON, TOKEN_PX, ModelConfig
-from vitac_wm.model.transformer import ViewAwareDiT
+from vitac_wm.model.config import FRAMES_PER_LATENT, HORIZON, LATENT_STEPS, STATE, ModelConfig
+from vitac_wm.model.context import Context, Moment
+from vitac_wm.model.recipes import RECIPES
+from vitac_wm.model.scales import Scales, Standardiser
+from vitac_wm.model.tokens import PATCH, to_tokens
+from vitac_wm.model.transformer import StreamShape, ViewAwareDiT
+from vitac_wm.model.wan import WanAutoencoder
+from vitac_wm.rig import Rig
 
-#: The robot's state is one more stream, of one token. A rig cannot use this role.
-STATE = "state"
-LATENT_STEPS = HORIZON // FRAMES_PER_LATENT
-PATCH = 4  # latent pixels in a token
-ERASERS = FRAMES_PER_LATENT * PATCH
-# Keeps a dimension that never moved in training from exploding when it does.
-SMALLEST_SPREAD = 1e-3
-LARGEST_STANDARD_VALUE = 10.0
-
-
-class Standardiser(nn.Module):
-    mean: Tensor
-    spread: Tensor
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("spread", torch.ones(size))
-
-    def fit(self, values: Tensor, together: bool = False) -> None:
-        """`together` gives all dimensions one spread, which keeps their relative weight."""
-        rows = values.flatten(0, -2)
-        self.mean.copy_(rows.nanmean(0).nan_to_num())
-        squares = (rows - self.mean).square()
-        variance = squares.nanmean() if together else squares.nanmean(0)
-        self.spread.copy_(variance.sqrt().nan_to_num(1.0).clamp_min(SMALLEST_SPREAD))
-
-    def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean) / self.spread
-
-    def as_input(self, values: Tensor) -> Tensor:
-        return self(values).nan_to_num().clamp(-LARGEST_STANDARD_VALUE, LARGEST_STANDARD_VALUE)
-
-    def restore(self, standard: Tensor) -> Tensor:
-        return standard * self.spread + self.mean
+# The autoencoder is fastest on a CPU while its work stays in the cache.
+CPU_PIXELS_AT_ONCE = 24 * 96 * 64
 
 
 @dataclass
@@ -57,166 +29,215 @@ class Inputs:
     context: dict[str, Tensor]  # by role: the first frame's latent, (batch, h, w, c), or the state
     present: dict[str, Tensor]  # by role: (batch,)
     actions: Tensor  # (batch, HORIZON, ACTION_SIZE)
+    hints: dict[str, dict[str, Tensor]]  # by role and name, as tokens
+    asides: dict[str, Tensor]  # by name, before scaling
 
 
 @dataclass
 class Prediction:
-    latents: dict[str, Tensor]  # by role: (batch, HORIZON, h, w, c)
+    latents: dict[str, Tensor]  # by role: (batch, latent frames, h, w, c)
     states: np.ndarray  # (batch, HORIZON)
 
 
 class WorldModel(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.config, shape = config, config.architecture
-        self.autoencoder = Autoencoder(shape.latent_channels, shape.autoencoder_width)
-        changes = FRAMES_PER_LATENT * PATCH * shape.latent_channels
-        inputs = PATCH * shape.latent_channels + changes
-        # For each stream: tokens a latent step, and the values in a token's change.
-        self._tokens = {
-            r: (s.size[0] * s.size[1] // TOKEN_PX**2, changes) for r, s in config.streams.items()
-        }
-        streams = {r: (n, inputs, changes + ERASERS) for r, (n, _) in self._tokens.items()}
-        state_changes = FRAMES_PER_LATENT * motion.CHANGE_SIZE
-        self._tokens[STATE] = 1, state_changes
-        self.transformer = ViewAwareDiT(
-            streams=streams | {STATE: (1, motion.CONTEXT_SIZE + state_changes, state_changes)},
-            steps=LATENT_STEPS,
-            action_size=FRAMES_PER_LATENT * motion.ACTION_SIZE + motion.CONTEXT_SIZE,
-            **shape.model_dump(exclude={"latent_channels", "autoencoder_width"}),
-        )
+        self.config, shape, design = config, config.architecture, config.design
+        codec = WanAutoencoder if shape.autoencoder == "wan" else Autoencoder
+        self.autoencoder = codec(shape.latent_channels, shape.autoencoder_width)
+        asides = {"travel": motion.TRAVEL_SIZE} if design.memory else {}
+        asides |= {"pace": 1} if design.paced else {}
         sizes = {
-            f"{kind}_{r}": shape.latent_channels for r in streams for kind in ("context", "change")
+            f"{kind}_{role}": shape.latent_channels
+            for role in config.streams
+            for kind in ("context", "change")
         }
         sizes |= {"context_state": motion.CONTEXT_SIZE, "change_state": motion.CHANGE_SIZE}
-        sizes |= {"actions": motion.ACTION_SIZE}
-        self.scales = nn.ModuleDict({name: Standardiser(size) for name, size in sizes.items()})
+        sizes |= {"actions": motion.ACTION_SIZE, **asides}
+        self.scales = Scales({name: Standardiser(size) for name, size in sizes.items()})
+        frames = FRAMES_PER_LATENT // codec.frames_per_latent
+        self.recipe = RECIPES[design.recipe](self.scales, shape.latent_channels, frames)
+        grids = {r: (s.grid[0] // 2, s.grid[1] // 2) for r, s in config.streams.items()}
+        self._shapes = {
+            role: StreamShape(*grid, *self.recipe.token_values(role))
+            for role, grid in (grids | {STATE: (1, 1)}).items()
+        }
+        self.transformer = ViewAwareDiT(
+            streams=self._shapes,
+            pictures=list(config.streams),
+            hints={role: self._hint_sizes(role) for role in self._shapes},
+            asides=asides,
+            steps=self.recipe.steps,
+            action_size=self.recipe.steering_size,
+            cross_view=design.cross_view,
+            **shape.model_dump(exclude={"autoencoder", "latent_channels", "autoencoder_width"}),
+        )
 
-    def scale(self, name: str) -> Standardiser:
-        scale = self.scales[name]
-        assert isinstance(scale, Standardiser)
-        return scale
+    def _hint_sizes(self, role: str) -> dict[str, int]:
+        design, stream, sizes = self.config.design, self.config.streams.get(role), {}
+        if stream and design.memory:
+            sizes["memory"] = PATCH * self.config.architecture.latent_channels
+        if stream and stream.kind == "camera" and design.sensor_pose in sensor_pose.CHANNELS:
+            sizes["pose"] = FRAMES_PER_LATENT * PATCH * sensor_pose.CHANNELS[design.sensor_pose]
+        return sizes
 
     @property
     def device(self) -> torch.device:
-        return self.scale("actions").mean.device
+        return self.scales["actions"].mean.device
+
+    @property
+    def encodes_frames_alone(self) -> bool:
+        return self.autoencoder.frames_per_latent == 1
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.array(array)).to(self.device)
 
-    def mixed_precision(self) -> torch.autocast:
-        """bfloat16 where the hardware has it. A CPU that emulates it is slower than in float32."""
+    @property
+    def has_bfloat16(self) -> bool:
+        """In hardware. A CPU that emulates it is slower than in float32."""
         if self.device.type == "cuda":
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=native)
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+    def mixed_precision(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.has_bfloat16)
+
+    def marked(
+        self, role: str, frames: np.ndarray, rig: Rig | None, states: np.ndarray
+    ) -> np.ndarray:
+        """One episode's (time, h, w, 3) frames as the model takes and draws them."""
+        if self.config.design.sensor_pose == "drawn" and self.config.streams[role].kind == "camera":
+            return sensor_pose.drawn(frames, rig, role, states)
+        return frames
 
     @torch.no_grad()
     def encode(self, images: np.ndarray) -> Tensor:
+        """(batch, time, h, w, 3) frames to latents."""
         with self.mixed_precision():
-            return self.autoencoder.encode(self.tensor(images))
+            parts = self._in_parts(self.tensor(images), images[0].size // 3)
+            return torch.cat([self.autoencoder.encode(part) for part in parts])
 
     @torch.no_grad()
     def decode(self, latents: Tensor) -> np.ndarray:
         with self.mixed_precision():
-            levels = self.autoencoder.decode(latents)
-        return levels.add_(0.5).clamp_(0, 255).to(torch.uint8).cpu().numpy()
+            parts = self._in_parts(latents, 64 * latents[0, ..., 0].numel())
+            levels = (self.autoencoder.decode(part).add_(0.5).clamp_(0, 255) for part in parts)
+            return torch.cat([part.to(torch.uint8) for part in levels]).cpu().numpy()
+
+    def _in_parts(self, batch: Tensor, pixels_each: int) -> Sequence[Tensor]:
+        return batch.split(max(1, CPU_PIXELS_AT_ONCE * (1 if batch.is_cpu else 64) // pixels_each))
 
     def reconstruct(self, role: str, images: np.ndarray) -> np.ndarray:
         """(batch, time, h, w, 3) frames of one stream as the model would draw them, at best."""
-        return self.decode(self.encode(images))
+        count = images.shape[1]
+        spare = (1 - count) % self.autoencoder.frames_per_latent
+        whole = images[:, np.arange(count + spare).clip(max=count - 1)] if spare else images
+        return self.decode(self.encode(whole))[:, :count]
 
-    def inputs(
-        self,
-        latents: Mapping[str, Tensor],
-        present: Mapping[str, np.ndarray],
-        first: np.ndarray,
-        commands: np.ndarray,
-    ) -> Inputs:
-        """From the first frame's latents and state, and the commands: see `action_features`."""
-        there = {role: self.tensor(present[role]) for role in latents if present[role].any()}
-        context = {role: latents[role] for role in there}
-        context[STATE] = self.tensor(motion.context_features(first)).float()
-        there[STATE] = self.tensor(np.ones(len(first), bool))
-        return Inputs(context, there, self.tensor(motion.action_features(first, commands)).float())
+    def inputs(self, context: Context, commands: np.ndarray) -> Inputs:
+        """`commands` are as `action_features` takes them."""
+        design, now, first = self.config.design, context.now, context.first
+        given = {role: now.latents[role] for role in self.config.streams if role in now.latents}
+        present = {role: self.tensor(context.present[role]) for role in given}
+        hints: dict[str, dict[str, Tensor]] = {role: {} for role in (*given, STATE)}
+        for role, latents in given.items():
+            stream, wanted = self.config.streams[role], self._hint_sizes(role)
+            if stream.kind == "tactile" and not design.touch_input:
+                given[role] = self.scales[f"context_{role}"].mean.expand_as(latents)
+            elif "memory" in wanted:
+                hints[role]["memory"] = self.recipe.context_tokens(role, first.latents[role])
+            if "pose" in wanted:
+                where = context.rigs, context.present[role], commands[:, 1:]
+                hints[role]["pose"] = to_tokens(
+                    self.tensor(sensor_pose.maps(design, role, stream, *where)).float()
+                )
+        given[STATE] = self.tensor(motion.context_features(now.states)).float()
+        present[STATE] = self.tensor(np.ones(len(context), bool))
+        asides = (
+            {"travel": motion.travel_features(first.states, now.states)} if design.memory else {}
+        )
+        asides |= {"pace": np.log2(context.pace)[:, None]} if design.paced else {}
+        actions = self.tensor(motion.action_features(now.states, commands)).float()
+        return Inputs(
+            given, present, actions, hints, {n: self.tensor(v).float() for n, v in asides.items()}
+        )
 
     def denoise(
         self, inputs: Inputs, noisy: Mapping[str, Tensor], sigma: Tensor
     ) -> dict[str, Tensor]:
-        """The clean change from the context, as tokens, from a noisy one at level `sigma`."""
-        tokens, contexts = {}, {}
-        for role, values in inputs.context.items():
-            standard = self.scale(f"context_{role}").as_input(values)[:, None]
-            contexts[role] = to_tokens(standard, frames=1).expand(-1, LATENT_STEPS, -1, -1)
-            # Pure noise says nothing, so the network need not learn to ignore it.
-            faded = noisy[role] * (1 - sigma)[:, None, None, None]
-            tokens[role] = torch.cat([contexts[role], faded], dim=-1)
-        actions = to_tokens(self.scale("actions").as_input(inputs.actions))
-        steering = torch.cat([actions, contexts[STATE]], dim=-1)[:, :, 0]
+        """The clean tokens, from noisy ones at level `sigma`."""
+        recipe, context, level = self.recipe, inputs.context, sigma[:, None, None, None]
+        tokens = {role: recipe.tokens(role, context[role], noisy[role], level) for role in context}
+        steering = recipe.steering(inputs.actions, context[STATE])
+        asides = {name: self.scales[name].as_input(v) for name, v in inputs.asides.items()}
         with self.mixed_precision():
-            outputs = self.transformer(tokens, inputs.present, steering, sigma)
+            outputs = self.transformer(
+                tokens, inputs.present, steering, sigma, inputs.hints, asides
+            )
         return {
-            role: output if role == STATE else self._erasing(role, output, contexts[role])
+            role: recipe.estimate(role, output, context[role], noisy[role], level)
             for role, output in outputs.items()
         }
-
-    def _erasing(self, role: str, output: Tensor, context: Tensor) -> Tensor:
-        """One number for each latent pixel says how much of the context to take away.
-
-        Where a thing has moved on, the network then need not redraw it in negative.
-        """
-        drawn, erased = output.tensor_split([output.shape[-1] - ERASERS], dim=-1)
-        units = self.scale(f"context_{role}").spread / self.scale(f"change_{role}").spread
-        before = context.unflatten(-1, (1, PATCH, -1)) * units
-        return drawn - (erased.unflatten(-1, (FRAMES_PER_LATENT, PATCH, 1)) * before).flatten(-3)
 
     @torch.no_grad()
     def predict(
         self,
-        latents: Mapping[str, Tensor],
-        present: Mapping[str, np.ndarray],
-        first: np.ndarray,
+        context: Context,
         commands: np.ndarray,
-        sampling_steps: int = 1,
+        seeds: Sequence[int] | None = None,
+        sampling_steps: int | None = None,
     ) -> Prediction:
-        """One sampling step gives the expected future; more give a sample of it."""
-        inputs, batch = self.inputs(latents, present, first, commands), len(first)
-        noisy = {
-            r: torch.randn(batch, LATENT_STEPS, *self._tokens[r], device=self.device)
-            for r in inputs.context
+        """The expected future or, with a seed for each window, a sample."""
+        inputs, batch, recipe = self.inputs(context, commands), len(context), self.recipe
+        shapes = {
+            role: (LATENT_STEPS, shape.rows * shape.columns, recipe.denoised_values(role))
+            for role, shape in self._shapes.items()
+            if role in inputs.context
         }
-        for sigma, lower in pairwise(np.linspace(1, 0, sampling_steps + 1).tolist()):
-            clean = self.denoise(inputs, noisy, torch.full((batch,), sigma, device=self.device))
-            noisy = {role: torch.lerp(clean[role], noisy[role], lower / sigma) for role in clean}
-        changes = {
-            role: self.scale(f"change_{role}").restore(
-                from_tokens(tokens, inputs.context[role].shape[1:-1])
-            )
-            for role, tokens in noisy.items()
+        counts = [int(np.prod(shape)) for shape in shapes.values()]
+
+        def by_role(flat: Tensor) -> dict[str, Tensor]:
+            parts = zip(shapes.items(), flat.split(counts, dim=1), strict=True)
+            return {role: part.unflatten(1, shape) for (role, shape), part in parts}
+
+        def denoise(flat: Tensor, sigma: float) -> Tensor:
+            clean = self.denoise(inputs, by_role(flat), flat.new_full((batch,), sigma))
+            return torch.cat([tokens.flatten(1) for tokens in clean.values()], dim=1)
+
+        # A generator each, so that a sample does not depend on what shares its batch.
+        generators = (torch.Generator().manual_seed(seed) for seed in seeds or [0] * batch)
+        noise = torch.stack([torch.randn(sum(counts), generator=one) for one in generators])
+        steps = sampling_steps or (recipe.sample_steps if seeds else recipe.expected_steps)
+        clean = by_role(recipe.sample(denoise, noise.to(self.device), steps))
+        return self.prediction(inputs, clean, context.now.states, commands)
+
+    def prediction(
+        self, inputs: Inputs, clean: Mapping[str, Tensor], states: np.ndarray, commands: np.ndarray
+    ) -> Prediction:
+        futures = {r: self.recipe.future(r, clean[r].detach(), inputs.context[r]) for r in clean}
+        changes = futures.pop(STATE).cpu().numpy()
+        return Prediction(futures, motion.apply_changes(states, commands, changes))
+
+    def frames(
+        self, context: Context, prediction: Prediction, count: int = HORIZON
+    ) -> dict[str, np.ndarray]:
+        """By role, the first `count` predicted pictures: (batch, count, h, w, 3)."""
+        if self.encodes_frames_alone:
+            return {r: self.decode(latents[:, :count]) for r, latents in prediction.latents.items()}
+        return {
+            r: self.decode(torch.cat([context.now.latents[r][:, None], latents], 1))[
+                :, 1 : 1 + count
+            ]
+            for r, latents in prediction.latents.items()
         }
-        states = motion.apply_changes(first, commands, changes.pop(STATE).cpu().numpy())
-        return Prediction(
-            {r: latents[r][:, None] + change for r, change in changes.items()}, states
-        )
 
-
-def to_tokens(values: Tensor, frames: int = FRAMES_PER_LATENT) -> Tensor:
-    """(batch, time, h, w, c), or (batch, time, c), to (batch, time / frames, tokens, values)."""
-    batch, time = values.shape[:2]
-    if values.ndim == 3:
-        return values.reshape(batch, time // frames, 1, -1)
-    height, width, channels = values.shape[2:]
-    patches = values.reshape(batch, time // frames, frames, height // 2, 2, width // 2, 2, channels)
-    return patches.permute(0, 1, 3, 5, 2, 4, 6, 7).flatten(4).flatten(2, 3)
-
-
-def from_tokens(tokens: Tensor, grid: tuple[int, ...]) -> Tensor:
-    """The inverse of `to_tokens`. `grid` is (h, w), or empty for the state."""
-    batch, steps = tokens.shape[:2]
-    if grid:
-        tokens = tokens.reshape(
-            batch, steps, grid[0] // 2, grid[1] // 2, FRAMES_PER_LATENT, 2, 2, -1
-        )
-        tokens = tokens.permute(0, 1, 4, 2, 5, 3, 6, 7)
-    return tokens.reshape(batch, steps * FRAMES_PER_LATENT, *grid, -1)
+    def moment(
+        self, prediction: Prediction, frames: Mapping[str, np.ndarray], row: int, step: int
+    ) -> Moment:
+        """One predicted step of one window, in the streams of `frames`, to go on from."""
+        if self.encodes_frames_alone:
+            # It stays a latent; decoding and encoding it again would blur it.
+            latents = {role: prediction.latents[role][row, step][None].clone() for role in frames}
+        else:
+            latents = {r: self.encode(f[row, step][None, None])[:, 0] for r, f in frames.items()}
+        return Moment(latents, prediction.states[row, step : step + 1])

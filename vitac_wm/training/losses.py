@@ -1,10 +1,17 @@
 """What the autoencoder and the transformer learn from a batch."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from vitac_wm.model import motion
-from vitac_wm.model.world_model import STATE, Inputs, WorldModel, to_tokens
+from vitac_wm.model.config import STATE
+from vitac_wm.model.context import Context, Moment
+from vitac_wm.model.tokens import to_tokens
+from vitac_wm.model.world_model import Inputs, WorldModel
 from vitac_wm.training.windows import Batch
 
 # Noise on the latents makes the decoder forgiving of the transformer's errors. Together with the
@@ -14,6 +21,8 @@ LATENT_PENALTY = 1e-4
 # Gels change by far fewer grey levels than cameras do.
 KIND_WEIGHTS = {"camera": 1.0, "tactile": 2.0}
 STATE_WEIGHT = 0.2
+# Of a stream's latent pixels. With less contact than this, its few pixels would swamp the batch.
+LEAST_CONTACT_SHARE = 0.02
 
 
 def autoencoder_loss(model: WorldModel, batch: Batch) -> Tensor:
@@ -26,47 +35,101 @@ def autoencoder_loss(model: WorldModel, batch: Batch) -> Tensor:
                 decoded = model.autoencoder.decode(
                     latents + LATENT_NOISE * torch.randn_like(latents)
                 )
-            error = ((decoded - images) / 64).square().mean() * KIND_WEIGHTS[
-                model.config.streams[role].kind
-            ]
+            weight = KIND_WEIGHTS[model.config.streams[role].kind]
+            error = ((decoded - images) / 64).square().mean() * weight
             losses.append(error + LATENT_PENALTY * latents.square().mean())
     return torch.stack(losses).mean()
 
 
-def inputs_and_changes(model: WorldModel, batch: Batch) -> tuple[Inputs, dict[str, Tensor]]:
-    """A batch of latent windows as the model's inputs, and what follows as changes from them."""
-    latents = {role: model.tensor(frames).float() for role, frames in batch.frames.items()}
-    firsts = {role: frames[:, 0] for role, frames in latents.items()}
-    inputs = model.inputs(firsts, batch.present, batch.states[:, 0], batch.commands)
-    changes = {r: latents[r][:, 1:] - latents[r][:, :1] for r in latents if r in inputs.context}
-    changes[STATE] = model.tensor(motion.state_changes(batch.states, batch.commands)).float()
-    return inputs, changes
+@dataclass
+class Examples:
+    """A batch of windows as a model's context, and what followed."""
+
+    context: Context
+    commands: np.ndarray
+    latents: dict[str, Tensor]
+    states: np.ndarray
+    contact: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, model: WorldModel, batch: Batch) -> "Examples":
+        """`batch` may hold pictures or latents."""
+
+        def latents_of(batch: Batch) -> dict[str, Tensor]:
+            return {
+                role: model.encode(f) if f.dtype == np.uint8 else model.tensor(f).float()
+                for role, f in batch.frames.items()
+            }
+
+        def start(latents: dict[str, Tensor], batch: Batch) -> Moment:
+            return Moment(
+                {r: v[:, 0].clone() for r, v in latents.items()}, batch.states[:, 0].copy()
+            )
+
+        latents = latents_of(batch)
+        now = first = start(latents, batch)
+        if model.config.design.memory:
+            firsts = batch.first_steps()
+            first = start(latents_of(firsts), firsts)
+        rigs, pace = [e.rig for e in batch.episodes], np.array([e.pace for e in batch.episodes])
+        futures = {role: values[:, 1:] for role, values in latents.items()}
+        contact = {role: shares[:, 1:] for role, shares in batch.contact.items()}
+        context = Context(now, first, batch.present, rigs, pace)
+        return cls(context, batch.commands, futures, batch.states[:, 1:], contact)
+
+    def futures(self, model: WorldModel) -> dict[str, Tensor]:
+        states = np.concatenate([self.context.now.states[:, None], self.states], axis=1)
+        changes = model.tensor(motion.state_changes(states, self.commands)).float()
+        return self.latents | {STATE: changes}
 
 
-def fit_scales(model: WorldModel, batch: Batch) -> None:
-    inputs, changes = inputs_and_changes(model, batch)
-    model.scale("actions").fit(inputs.actions)
-    for role, there in inputs.present.items():
-        model.scale(f"context_{role}").fit(inputs.context[role][there], together=role != STATE)
-        model.scale(f"change_{role}").fit(changes[role][there], together=role != STATE)
+def scale_samples(model: WorldModel, examples: Examples) -> dict[str, Tensor]:
+    """By name, the values that each of the model's scales standardises."""
+    inputs, samples = model.inputs(examples.context, examples.commands), {}
+    for role, future in examples.futures(model).items():
+        there, given = inputs.present[role], inputs.context[role]
+        samples[f"context_{role}"] = examples.context.now.latents.get(role, given)[there]
+        samples[f"change_{role}"] = (future if role == STATE else future - given[:, None])[there]
+    return samples | {"actions": inputs.actions, **inputs.asides}
 
 
-def denoising_loss(model: WorldModel, batch: Batch) -> Tensor:
-    """On the clean change, over future frames of present streams only."""
-    inputs, changes = inputs_and_changes(model, batch)
-    sigma = torch.rand(len(batch.states), device=model.device)
-    # One sampling step starts from pure noise, so half of the batch trains exactly that.
-    sigma[::2] = 1.0
+def fit_scales(model: WorldModel, samples: dict[str, Tensor], names: Collection[str]) -> None:
+    for name in names:
+        is_latent = name.partition("_")[2] in model.config.streams
+        # Cosmos expects the Wan latents as they come.
+        if len(samples[name]) and not (is_latent and model.config.architecture.caption):
+            model.scales[name].fit(samples[name], together=is_latent)
+
+
+def denoising_loss(
+    model: WorldModel, examples: Examples, sigma: Tensor, contact_weight: float
+) -> tuple[Tensor, Inputs, dict[str, Tensor]]:
+    """Over future frames of present streams only. Also gives the inputs and the clean estimate.
+
+    For touch it is a weighted mean of the plain error and the error where there is contact.
+    """
+    inputs, level = model.inputs(examples.context, examples.commands), sigma[:, None, None, None]
     clean, known, noisy = {}, {}, {}
-    for role, change in changes.items():
-        tokens = to_tokens(model.scale(f"change_{role}")(change))
+    for role, future in examples.futures(model).items():
+        tokens = model.recipe.clean(role, future, inputs.context[role])
         known[role] = tokens.isfinite() & inputs.present[role][:, None, None, None]
-        clean[role] = tokens.nan_to_num()
-        noisy[role] = torch.lerp(clean[role], torch.randn_like(tokens), sigma[:, None, None, None])
-    losses = [
-        ((tokens - clean[role]) * known[role]).square().sum()
-        / known[role].sum()
-        * (STATE_WEIGHT if role == STATE else 1.0)
-        for role, tokens in model.denoise(inputs, noisy, sigma).items()
-    ]
-    return torch.stack(losses).mean()
+        clean[role] = tokens.nan_to_num() * known[role]
+        noisy[role] = torch.lerp(clean[role], torch.randn_like(tokens), level)
+    estimates, losses = model.denoise(inputs, noisy, sigma), []
+    for role, estimate in estimates.items():
+        errors = ((estimate - clean[role]) * known[role]).square()
+        errors = errors * model.recipe.loss_weight(role, level)
+        loss = errors.mean() * (STATE_WEIGHT if role == STATE else 1.0)
+        if contact_weight and role in examples.contact:
+            in_contact = _contact_error(model, errors, examples.contact[role])
+            loss = (loss + contact_weight * in_contact) / (1 + contact_weight)
+        losses.append(loss)
+    return torch.stack(losses).mean(), inputs, estimates
+
+
+def _contact_error(model: WorldModel, errors: Tensor, shares: np.ndarray) -> Tensor:
+    """`errors` are tokens, and `shares` is (batch, HORIZON, h, w), of 255."""
+    by_latent = model.tensor(shares).unflatten(1, (-1, model.autoencoder.frames_per_latent))
+    touched = to_tokens(by_latent.float().mean(2)[..., None] / 255)
+    by_pixel = errors.unflatten(-1, (touched.shape[-1], -1)).mean(-1)
+    return (by_pixel * touched).mean() / touched.mean().clamp_min(LEAST_CONTACT_SHARE)

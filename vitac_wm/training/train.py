@@ -1,146 +1,216 @@
 """Pretrains a world model on episodes, or tunes a checkpoint on them."""
 
 import hashlib
+import math
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from vitac_wm.episodes import Episode, open_dataset
-from vitac_wm.errors import VitacError, unknown
-from vitac_wm.files import replacing
-from vitac_wm.geometry.images import size_of
-from vitac_wm.model.checkpoint import best_device, load_model, save_model
-from vitac_wm.model.config import CONFIG_FILE, PRESETS, ModelConfig, StreamInput
+from vitac_wm.episodes import Episode
+from vitac_wm.errors import VitacError
+from vitac_wm.metrics import psnr
+from vitac_wm.model.checkpoint import WEIGHTS_FILE, save_weights
+from vitac_wm.model.config import CONFIG_FILE, checkpoint_folder, say_measured_actions
 from vitac_wm.model.world_model import WorldModel
-from vitac_wm.progress import say, track
-from vitac_wm.training import losses
-from vitac_wm.training.cache import CachedEpisode, cache_episodes, step_dtype
+from vitac_wm.progress import console, say
+from vitac_wm.training import losses, starting, together
+from vitac_wm.training.cache import CachedEpisode, cache_folder, cache_name
+from vitac_wm.training.data import Data
+from vitac_wm.training.encoding import Encoding
+from vitac_wm.training.lessons import LAP, Lessons
 from vitac_wm.training.loop import Stage, optimise
+from vitac_wm.training.monitor import Monitor
+from vitac_wm.training.options import Options
 from vitac_wm.training.windows import Windows
 
 PRETRAIN_MINUTES, TUNE_MINUTES = 30.0, 5.0
-AUTOENCODER_SHARE = 0.2
-AUTOENCODER_RATE, PRETRAIN_RATE, TUNE_RATE = 2e-3, 2e-3, 1e-4
-WINDOWS_FOR_SCALES = 512
-FRAMES_ENCODED_AT_ONCE = 32
+AUTOENCODER_SHARE, AUTOENCODER_RATE, AUTOENCODER_BATCH = 0.2, 2e-3, 8
+#: Of the preset's rate: tuning on more of the same, and on what the checkpoint has not met.
+GENTLE_TUNING, BOLD_TUNING = 0.05, 0.5
+COSMOS_TUNING = 1 / 3
+MOST_PICTURE_BYTES = 3e9
+EPISODES_FOR_CHECKS, FRAMES_FOR_CHECKS = 12, 48
+# An autoencoder is adapted when it is this much worse than on the data that it knew.
+WORSE_DB, USUAL_DB = 3.0, 33.0
+PIXELS_FOR_SCALES, FEWEST_WINDOWS_FOR_SCALES = 512 * 18432, 64
+MOST_CLIPPED = 0.02
+RECOMPUTE_FROM_WEIGHTS = 1e9
 
 
 def train(
-    data: Sequence[str | Path],
-    out: str | Path,
-    *,
-    init: str | Path | None = None,
-    preset: str = "tiny",
-    minutes: float | None = None,
-    steps: int | None = None,
-    batch: int = 16,
-    seed: int = 0,
+    data: Sequence[str | Path], out: str | Path, *, init: str | Path | None = None, **options: Any
 ) -> Path:
     """Trains for `minutes` or for `steps`, whichever ends first, and returns the checkpoint.
 
-    Without `init`, the autoencoder trains first, for as many steps or a fifth of the minutes.
-    The same call resumes a stopped run.
+    `options` are those of `Options`. The same call resumes a stopped run.
     """
-    out = Path(out)
-    if out == Path("pretrained"):
-        raise VitacError("`pretrained` names the shipped model; choose another folder")
-    if (out / CONFIG_FILE).exists():
-        raise VitacError(f"{out} holds a checkpoint already; choose another folder")
-    if (
-        not all(value is None or 0 < value < np.inf for value in (minutes, steps, batch))
-        or seed < 0
-    ):
-        raise VitacError("minutes, steps and batch must be above 0, and the seed 0 or more")
-    if minutes is None and steps is None:
-        minutes = TUNE_MINUTES if init else PRETRAIN_MINUTES
-    episodes = open_dataset(*data)
-    torch.manual_seed(seed)
-    model = (
-        load_model(init) if init else WorldModel(_config_for(episodes, preset)).to(best_device())
-    )
-    model.config.check_episodes(episodes)
-    if unused := {role for e in episodes for role in e.roles} - model.config.streams.keys():
-        say(f"Leaving out {', '.join(sorted(unused))}: the checkpoint has no such stream")
-    cached = cache_episodes(episodes, {role: s.size for role, s in model.config.streams.items()})
-    # Data with no whole window, or a folder that cannot be made, fails before any time is spent.
-    Windows(cached).say_left_out(episodes)
-    out.mkdir(parents=True, exist_ok=True)
-    # A run resumes only its own state: one of other data or settings starts afresh.
-    settings = [c.path.name for c in cached], str(init), preset, minutes, steps, batch, seed
-    work = out / ".unfinished" / hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
+    Run(data, Path(out), init, Options.checked(**options)).finish()
+    return Path(out)
 
-    def stage(title: str, learning_rate: float, share: float) -> Stage:
-        return Stage(title, learning_rate, minutes and 60 * minutes * share, steps, seed)
 
-    if not init:
-        frames = partial(Windows(cached, length=1).sample, max(1, batch // 2))
+class Run:
+    def __init__(
+        self, places: Sequence[str | Path], out: Path, init: str | Path | None, options: Options
+    ) -> None:
+        if out == Path("pretrained"):
+            raise VitacError("`pretrained` names the shipped model; choose another folder")
+        if (out / CONFIG_FILE).exists():
+            raise VitacError(f"{out} holds a checkpoint already; choose another folder")
+        if options.minutes is None and options.steps is None:
+            minutes = TUNE_MINUTES if init else PRETRAIN_MINUTES
+            options = options.model_copy(update={"minutes": minutes})
+        console.quiet = console.quiet or together.rank() > 0
+        self.out, self.init, self.options = out, init, options
+        self.preset = starting.preset_of(options, init)[1]
+        self.data = Data.open(places, options.weights, options.held_out)
+        config = starting.plan(self.data, options, init)
+        say_measured_actions(self.data.episodes)
+        torch.manual_seed(options.seed)
+        self.model, self._unfitted = starting.build(config, options, init)
+        self._is_new_to_it = any(
+            name.partition("_")[2] in config.streams for name in self._unfitted
+        )
+        self._time_left = 1.0
+        # A run resumes only its own state: one of other data or settings starts afresh.
+        start = init and (checkpoint_folder(init) / WEIGHTS_FILE).stat().st_mtime_ns
+        names = [cache_name(episode, None) for episode in self.data.episodes]
+        settings = names, str(init), start, options.model_dump(exclude={"compile"})
+        self.work = out / ".unfinished" / hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
+
+    def finish(self) -> None:
+        model, episodes = self.model, self.data.episodes
+        some = self._pictures(_spread(episodes, EPISODES_FOR_CHECKS))
+        # Data with no whole window, or a folder that cannot be made, fails before time is spent.
+        Windows.if_any(some) or Windows(self._pictures(episodes))
+        self.work.mkdir(parents=True, exist_ok=True)
+        has_changed = self._fit_autoencoder(Windows(some, length=1))
+        encoding = Encoding(model, as_latents=model.encodes_frames_alone)
+        folder = self.work if has_changed else cache_folder()
+        windows = Windows(encoding.cache(episodes, folder), mix=self.data.mix)
+        windows.say_left_out(episodes)
+        self._fit_scales(windows)
+        taken = self._fit_transformer(windows, encoding.cache(self.data.held_out, folder))
+        model.config.trained_on = sorted(
+            {*model.config.trained_on, *(e.header.id for e in episodes)}
+        )
+        weights = {name: together.whole(value) for name, value in model.state_dict().items()}
+        if together.rank() == 0:
+            save_weights(model.config, weights, self.out)
+            shutil.rmtree(self.work.parent)
+        say(f"Took {taken} steps on {len(windows)} windows of {windows.episodes_used} episodes")
+
+    def _stage(self, title: str, learning_rate: float, share: float) -> Stage:
+        minutes = self.options.minutes
+        seconds = minutes and 60 * minutes * share
+        return Stage(title, learning_rate, seconds, self.options.steps, self.options.seed)
+
+    def _pictures(self, episodes: Sequence[Episode]) -> list[CachedEpisode]:
+        return Encoding(self.model, as_latents=False).cache(episodes, cache_folder())
+
+    def _fit_autoencoder(self, frames: Windows) -> bool:
+        """Trains a new one, or adapts one that draws this data badly. False if neither was due."""
+        model, known = self.model, self.model.config.reconstruction_db
+        is_new = not (self.init or self.options.autoencoder or self.options.cosmos)
+        before = together.agreed(_reconstruction_db(model, frames))
+        usual = {role: known.get(role, min(known.values(), default=USUAL_DB)) for role in before}
+        bad = {role: db for role, db in before.items() if db < usual[role] - WORSE_DB}
+        if not (model.encodes_frames_alone and (is_new or bad)):
+            # The best stands, or small steps down would never add up to an adaptation.
+            model.config.reconstruction_db = {
+                r: max(db, known.get(r, db)) for r, db in before.items()
+            }
+            return False
+        if not is_new:
+            listed = ", ".join(f"{role} at {db:.1f} dB" for role, db in bad.items())
+            say(f"Adapting the autoencoder, which draws {listed}")
+        episodes = self.data.episodes
+        steps = sum(episode.summary.steps for episode in episodes)
+        share = MOST_PICTURE_BYTES / (steps * frames.episodes[0].dtype.itemsize)
+        pool = Windows(
+            self._pictures(_spread(episodes, math.ceil(share * len(episodes)))), length=1
+        )
+        rate = AUTOENCODER_RATE * (1.0 if is_new else BOLD_TUNING)
+        monitor, batch = Monitor(self.out, "autoencoder", model), self.options.batch
+        count = min(AUTOENCODER_BATCH, max(1, (batch or self.preset.batch) // 2))
         optimise(
             model.autoencoder,
-            lambda rng: losses.autoencoder_loss(model, frames(rng)),
-            stage("Training the autoencoder", AUTOENCODER_RATE, AUTOENCODER_SHARE),
-            work / "autoencoder.pt",
+            lambda rng: losses.autoencoder_loss(model, pool.sample(count, rng)),
+            self._stage("Training the autoencoder", rate, AUTOENCODER_SHARE),
+            self.work / "autoencoder.pt",
+            monitor,
         )
-    windows = Windows([_encode(model, c, work) for c in track(cached, "Encoding", len(cached))])
-    if init:
-        main = stage("Tuning", TUNE_RATE, 1.0)
-    else:
-        losses.fit_scales(model, windows.sample(WINDOWS_FOR_SCALES, np.random.default_rng(seed)))
-        main = stage("Training the transformer", PRETRAIN_RATE, 1 - AUTOENCODER_SHARE)
-    taken = optimise(
-        model.transformer,
-        lambda rng: losses.denoising_loss(model, windows.sample(batch, rng)),
-        main,
-        work / "transformer.pt",
-    )
-    model.config.trained_on = sorted({*model.config.trained_on, *(e.header.id for e in episodes)})
-    save_model(model, out)
-    shutil.rmtree(work.parent)
-    say(f"Took {taken} steps on {len(windows)} windows of {windows.episodes_used} episodes")
-    return out
+        monitor.close()
+        after = model.config.reconstruction_db = together.agreed(_reconstruction_db(model, frames))
+        say(
+            "The autoencoder now draws "
+            + ", ".join(f"{r} at {db:.1f} dB" for r, db in after.items())
+        )
+        self._unfitted |= {f"{kind}_{role}" for role in bad for kind in ("context", "change")}
+        self._is_new_to_it, self._time_left = True, 1 - AUTOENCODER_SHARE
+        return True
+
+    def _fit_scales(self, windows: Windows) -> None:
+        model, rng = self.model, np.random.default_rng(self.options.seed)
+        pixels = sum(math.prod(stream.size) for stream in model.config.streams.values())
+        count = max(FEWEST_WINDOWS_FOR_SCALES, min(512, PIXELS_FOR_SCALES // pixels))
+        samples = losses.scale_samples(model, losses.Examples.of(model, windows.sample(count, rng)))
+        # Another rig's workspace may lie far outside the one that the checkpoint knew.
+        outgrown = {
+            name
+            for name in ("actions", "context_state")
+            if self.init and model.scales[name].share_clipped(samples[name]) > MOST_CLIPPED
+        }
+        self._is_new_to_it |= bool(outgrown)
+        losses.fit_scales(model, samples, self._unfitted | outgrown)
+
+    def _fit_transformer(self, windows: Windows, held_out: list[CachedEpisode]) -> int:
+        model, options, network = self.model, self.options, self.model.transformer
+        batch = math.ceil((options.batch or self.preset.batch) / together.count())
+        parts = math.ceil(batch / (options.micro_batch or self.preset.micro_batch))
+        each = math.ceil(batch / parts)
+        lessons = [
+            Lessons(model, windows, each, options.contact_weight, options.own_context)
+            for _ in range(parts)
+        ]
+        rate = self.preset.learning_rate
+        if self.init and model.config.architecture.caption:
+            rate *= COSMOS_TUNING
+        elif self.init:
+            rate *= BOLD_TUNING if self._is_new_to_it else GENTLE_TUNING
+        title = "Tuning" if self.init else "Training the transformer"
+        stage = self._stage(title, options.learning_rate or rate, self._time_left)
+        stage = replace(stage, muon=model.config.design.recipe == "fast", averages=True, lap=LAP)
+        network.recomputes = sum(w.numel() for w in network.parameters()) > RECOMPUTE_FROM_WEIGHTS
+        if options.compile:
+            for block in network.transformer_blocks:
+                block.compile(dynamic=False)
+        monitor = Monitor(self.out, "transformer", model, Windows.if_any(held_out), windows, each)
+        taken = optimise(network, lessons, stage, self.work / "transformer.pt", monitor)
+        if (loss := monitor.check(taken)) is not None:
+            say(f"The loss on {len(held_out)} held-out episodes is {loss:.4g}")
+        monitor.close()
+        return taken
 
 
-def _config_for(episodes: Sequence[Episode], preset: str) -> ModelConfig:
-    if preset not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
-    rates = sorted({episode.rig.rate_hz for episode in episodes})
-    if rates[-1] > 1.01 * rates[0]:
-        listed = " and ".join(f"{rate:g}" for rate in rates)
-        raise VitacError(f"the episodes are at {listed} Hz, and a model has one rate; give one set")
-    streams: dict[str, StreamInput] = {}
-    for episode in episodes:
-        for role in [role for role in episode.roles if role not in streams]:
-            seen = (step.observation.images.get(role) for step in episode.steps([role]))
-            if (image := next((image for image in seen if image is not None), None)) is not None:
-                streams[role] = PRESETS[preset].input_for(
-                    episode.rig.streams[role].kind, size_of(image)
-                )
-    if not streams:
-        raise VitacError("the episodes hold no pictures; a model needs a camera or a gel")
-    return ModelConfig(rate_hz=rates[0], streams=streams, architecture=PRESETS[preset].architecture)
+def _spread(episodes: Sequence[Episode], count: int) -> list[Episode]:
+    """About so many, from all over, and with every stream among them."""
+    chosen = {*np.linspace(0, len(episodes) - 1, min(count, len(episodes))).astype(int).tolist()}
+    shortest_first = sorted(range(len(episodes)), key=lambda n: episodes[n].summary.steps)
+    chosen |= {*{role: n for n in shortest_first for role in episodes[n].roles}.values()}
+    return [episodes[n] for n in sorted(chosen)]
 
 
-def _encode(model: WorldModel, episode: CachedEpisode, folder: Path) -> CachedEpisode:
-    """The episode with latents in place of its pictures."""
-    channels = model.config.architecture.latent_channels
-    shapes = {
-        r: (s.size[1] // 8, s.size[0] // 8, channels) for r, s in model.config.streams.items()
-    }
-    encoded = replace(
-        episode, path=folder / episode.path.name, dtype=step_dtype(shapes, np.float16)
-    )
-    if encoded.path.exists():
-        return encoded
-    with replacing(encoded.path) as file:
-        for first in range(0, len(episode.usable), FRAMES_ENCODED_AT_ONCE):
-            steps = episode.read(first)[:FRAMES_ENCODED_AT_ONCE]
-            records = np.zeros(len(steps), encoded.dtype)
-            records["state"], records["command"] = steps["state"], steps["command"]
-            for role in filter(episode.present.get, shapes):
-                records["frames"][role] = model.encode(steps["frames"][role]).cpu().numpy()
-            file.write(records.data)
-    return encoded
+def _reconstruction_db(model: WorldModel, frames: Windows) -> dict[str, float]:
+    found, rng = {}, np.random.default_rng(0)
+    for role in model.config.streams:
+        has_it = np.array([episode.present[role] for episode in frames.episodes])
+        if (among := np.flatnonzero(has_it[frames.episode_of])).size:
+            real = frames.read(rng.choice(among, FRAMES_FOR_CHECKS)).frames[role]
+            errors = model.reconstruct(role, real).astype(np.float32) - real
+            found[role] = round(psnr(float(np.square(errors).mean())), 2)
+    return found

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from vitac_bringup.arm import Reading
-from vitac_wm.errors import VitacError
+from vitac_wm.errors import VitacError, install_hint
 from vitac_wm.geometry import kinematics, poses
 from vitac_wm.geometry.actions import Action, RobotState
 from vitac_wm.geometry.limits import Limits, Vector7
@@ -278,7 +278,7 @@ def _sdk() -> Any:
     try:
         import franky
     except ImportError:
-        raise VitacError("the Franka needs franky: in the clone, pip install '.[franka]'") from None
+        raise VitacError(f"the Franka needs franky; {install_hint('franka')}") from None
     return franky
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vitac_bringup.teleop.config import Factr
-from vitac_wm.errors import VitacError
+from vitac_wm.errors import VitacError, install_hint
 
 # FACTR's trigger gain is for another gripper. A wrong one must not hurt a finger.
 MOST_TRIGGER_FEEDBACK_NM = 0.1
@@ -14,7 +14,7 @@ class ControlLaw:
         try:
             import pinocchio
         except ImportError:
-            raise VitacError("the leader needs pin: in the clone, pip install '.[factr]'") from None
+            raise VitacError(f"the leader needs pin; {install_hint('factr')}") from None
         self._pin, self._gains, arm = pinocchio, factr.controller, factr.arm_teleop
         try:
             self._model = pinocchio.buildModelFromUrdf(str(factr.urdf))
