@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from vitac_cli.options import Data
+from vitac_cli.options import Data, PolicyName
 
 app = typer.Typer(name="policy", help="Train a policy, or serve one.", no_args_is_help=True)
 
@@ -56,3 +56,20 @@ def train(
             executed_steps=executed_steps,
         )
     )
+
+
+@app.command()
+def serve(
+    policy: PolicyName,
+    rig: Annotated[str, Option(help="The rig file that it runs on, or `twin`.")] = "twin",
+    actions: Annotated[str, Option(metavar="SPACE", help="pose or joints.")] = "pose",
+    host: Annotated[
+        str, Option(help="Any other than loopback needs VITAC_POLICY_KEY.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+) -> None:
+    """Serve a policy over openpi's websocket protocol."""
+    from vitac_bringup.rigs import load_rig
+    from vitac_wm.policies.openpi.server import serve_policy
+
+    serve_policy(policy, load_rig(rig), actions=actions, host=host, port=port)

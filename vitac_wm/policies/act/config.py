@@ -10,16 +10,15 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationErr
 
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.geometry.images import Size
-from vitac_wm.model.config import ModelConfig
+from vitac_wm.model.config import ModelConfig, StreamInput
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import Controller, Role, StreamKind, Transform
 
 CONFIG_FILE = "policy.json"
-WEIGHTS_FILE = "weights.safetensors"
+WEIGHTS_FILE = "policy.safetensors"
 PRETRAINED = Path(__file__).with_name("pretrained")
 #: Steps that the network predicts. Those past the executed ones teach it where it is heading.
 HORIZON = 24
-SIDE_MULTIPLE_PX = 16
 
 
 class PolicyInput(BaseModel, frozen=True):
@@ -49,16 +48,15 @@ class Preset(BaseModel, frozen=True):
     steps: int
 
     def size_for(self, kind: StreamKind, source: Size) -> Size:
-        scale = min(1.0, self.longest_side[kind] / max(source)) / SIDE_MULTIPLE_PX
-        width, height = (max(1, round(side * scale)) * SIDE_MULTIPLE_PX for side in source)
-        return width, height
+        longest = min(self.longest_side[kind], max(source))
+        return StreamInput.like(kind, source, longest, longest).size
 
 
 PRESETS = {
     "tiny": Preset(
         longest_side={"camera": 96, "tactile": 64},
         architecture=Architecture(stem_width=32, width=128, blocks=2, heads=4),
-        steps=6000,
+        steps=5000,
     ),
     "base": Preset(
         longest_side={"camera": 320, "tactile": 160},
@@ -73,7 +71,9 @@ class Skill(BaseModel, frozen=True):
 
     instruction: str
     tasks: list[str]
-    most_force_n: float | None = None  # that any of its episodes used
+    # Of its real episodes: the peak force that three in four stay under, and the longest.
+    usual_force_n: float | None = None
+    most_steps: int | None = None
 
 
 class PolicyConfig(BaseModel):

@@ -11,15 +11,22 @@ from vitac_wm.errors import VitacError
 from vitac_wm.files import replacing
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.images import fit_image, size_of
+from vitac_wm.model import motion
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.policies.act.chunks import encode_chunks, state_features
 from vitac_wm.policies.act.config import HORIZON
+from vitac_wm.policies.act.nudges import WristCamera, draw_nudges, find_grips
 from vitac_wm.progress import say, track
 from vitac_wm.training.cache import CachedEpisode
 
 # A demonstration has ended once its commands stay this near to its last one.
 AT_REST_M, AT_REST_RAD = 0.001, 0.01
 FRAMES_AT_ONCE = 32
+REDRAWN_SHARE = 0.5
+# Noise on the pose that it is told. An exact one would let it recall episodes, and not look.
+BLUR_M, BLUR_RAD = (0.015, 0.015, 0.0005), (0.005, 0.005, 0.1)
+BLUR_SHARE_WITHOUT_WRIST = 0.2
+GRIPPER_BLUR_M = 0.001
 
 
 @dataclass(frozen=True)
@@ -34,17 +41,25 @@ class Batch:
 class Examples:
     """Pictures stay on the disk. Each skill is drawn equally often, however many its episodes."""
 
-    def __init__(self, episodes: Sequence[CachedEpisode], skills: Sequence[int]) -> None:
+    def __init__(
+        self,
+        episodes: Sequence[CachedEpisode],
+        skills: Sequence[int],
+        cameras: Sequence[WristCamera | None],
+    ) -> None:
         self.episodes, self.redrawn = episodes, episodes
-        parts = [_examples_of(episode) for episode in episodes]
-        self._step, self.state, self._chunk, self._past_end = map(
-            np.concatenate, zip(*parts, strict=True)
-        )
-        counts = [len(part[0]) for part in parts]
+        self._tracks = list(map(_Track, episodes, cameras))
+        counts = [len(track.steps) for track in self._tracks]
         if not any(counts):
             raise VitacError("every step of these episodes has a gap; see `vitac inspect`")
         if lost := sum(len(episode.usable) for episode in episodes) - sum(counts):
             say(f"Leaving out {lost} steps that have a gap, or a missing command soon after")
+        grips = (grip for track in self._tracks for grip in track.grips.values())
+        self.wrist = next((grip.camera.role for grip in grips), None)
+        if not self.wrist:
+            say("No calibrated wrist camera sees the tool travel, so it learns no corrections")
+        self._states = np.concatenate([track.states[track.steps] for track in self._tracks])
+        self._step = np.concatenate([track.steps for track in self._tracks])
         self._episode = np.repeat(np.arange(len(episodes)), counts)
         self._skill = np.repeat(skills, counts)
         weights = np.cumsum(1 / np.bincount(self._skill)[self._skill])
@@ -53,27 +68,54 @@ class Examples:
     def __len__(self) -> int:
         return len(self._step)
 
-    def sample(self, count: int, rng: np.random.Generator, redrawn_share: float = 0.0) -> Batch:
+    def sample(self, count: int, rng: np.random.Generator) -> Batch:
         chosen = np.searchsorted(self._share_up_to, rng.random(count))
         frames = np.empty(count, self.episodes[0].dtype["frames"])
+        states, commands = self._states[chosen], np.empty((count, HORIZON), motion.COMMAND)
+        past_end = np.empty((count, HORIZON), bool)
+        nudges = draw_nudges(states["base_T_tool"], HORIZON, rng)
         for row, index in enumerate(chosen):
-            source = self.redrawn if rng.random() < redrawn_share else self.episodes
-            frames[row] = source[self._episode[index]].read(self._step[index], 1)["frames"][0]
+            episode, step = self._episode[index], self._step[index]
+            source = self.redrawn if rng.random() < REDRAWN_SHARE else self.episodes
+            track, frames[row] = self._tracks[episode], source[episode].read(step, 1)["frames"][0]
+            commands[row] = track.commands[track.ahead(step)]
+            past_end[row] = step + np.arange(HORIZON) >= track.last_move
+            # Every example that can be is nudged, or the warp's blur would say when to correct.
+            if grip := track.grips.get(step):
+                image, tool = frames[grip.camera.role][row], states["base_T_tool"][row]
+                image[:] = grip.nudged(image, tool, nudges[row, 0] @ tool)
+                tool[:] = nudges[row, 0] @ tool
+                commands["base_T_tool"][row] = nudges[row, 1:] @ commands["base_T_tool"][row]
         images = {role: frames[role] for role in frames.dtype.names or ()}
-        parts = self.state, self._skill, self._chunk, self._past_end
-        return Batch(images, *(part[chosen] for part in parts))
+        chunks = encode_chunks(states["base_T_tool"], commands)
+        return Batch(images, self._blurred(states, rng), self._skill[chosen], chunks, past_end)
+
+    def _blurred(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        share, tools = 1 if self.wrist else BLUR_SHARE_WITHOUT_WRIST, states["base_T_tool"]
+        shift, turn = share * rng.normal(0, (BLUR_M, BLUR_RAD), (len(states), 2, 3)).swapaxes(0, 1)
+        tools[:, :3, :3] = poses.from_rotvec(shift, turn)[:, :3, :3] @ tools[:, :3, :3]
+        tools[:, :3, 3] += shift
+        states["gripper_m"] += rng.normal(0, GRIPPER_BLUR_M, len(states))
+        return state_features(states)
 
 
-def _examples_of(episode: CachedEpisode) -> tuple[np.ndarray, ...]:
-    records = episode.read()
-    states, commands = np.array(records["state"]), np.array(records["command"])
-    commanded = np.isfinite(commands["gripper_m"])
-    # Step k + 1 holds action k. Past its end, an episode holds its last command.
-    ahead = np.arange(len(records))[:, None] + np.arange(1, HORIZON + 1)
-    held = ahead.clip(max=np.flatnonzero(commanded).max(initial=0))
-    steps = np.flatnonzero(episode.usable & commanded[held].all(1))
-    chunks = encode_chunks(states["base_T_tool"][steps], commands[held[steps]])
-    return steps, state_features(states[steps]), chunks, ahead[steps] > _last_move(commands)
+class _Track:
+    """All of an episode but its pictures."""
+
+    def __init__(self, episode: CachedEpisode, camera: WristCamera | None) -> None:
+        records = episode.read()
+        self.states, self.commands = np.array(records["state"]), np.array(records["command"])
+        commanded = np.isfinite(self.commands["gripper_m"])
+        self._last = np.flatnonzero(commanded).max(initial=0)
+        self.last_move = _last_move(self.commands)
+        followed = commanded[self.ahead(np.arange(len(records))[:, None])].all(1)
+        self.steps = np.flatnonzero(episode.usable & followed)
+        grips = find_grips(camera, records, episode.usable) if camera else []
+        self.grips = {step: grip for grip in grips for step in grip.steps}
+
+    def ahead(self, step: np.ndarray) -> np.ndarray:
+        """Step k + 1 holds action k. Past its end, an episode holds its last command."""
+        return np.minimum(step + np.arange(1, HORIZON + 1), self._last)
 
 
 def _last_move(commands: np.ndarray) -> int:
@@ -84,11 +126,6 @@ def _last_move(commands: np.ndarray) -> int:
     far_m = np.maximum(np.linalg.norm(to_go[:, :3, 3], axis=1), abs(widths_m - widths_m[-1:]))
     moving = (far_m > AT_REST_M) | (np.linalg.norm(poses.rotvec(to_go), axis=1) > AT_REST_RAD)
     return int(steps[moving].max(initial=-1)) + 1
-
-
-def most_force_n(episode: CachedEpisode) -> float | None:
-    forces_n = np.linalg.norm(episode.read()["state"]["wrench"][:, :3], axis=1)
-    return round(float(np.nanmax(forces_n)), 2) if np.isfinite(forces_n).any() else None
 
 
 def redraw(
@@ -117,7 +154,7 @@ def _redraw(model: WorldModel, episode: CachedEpisode, mark: str) -> CachedEpiso
             for role in episode.present:
                 frames, size = records["frames"][role], model.config.streams[role].size
                 given = np.stack([fit_image(frame, size) for frame in frames])
-                drawn = model.reconstruct(role, given[:, None])[:, 0]
+                drawn = model.reconstruct(role, given[None])[0]
                 frames[:] = [fit_image(frame, size_of(frames[0])) for frame in drawn]
             file.write(records.data)
     return redrawn

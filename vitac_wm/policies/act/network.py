@@ -17,7 +17,7 @@ LEVELS_PER_UNIT = {"camera": 48.0, "tactile": 16.0}
 
 
 class Stem(nn.Module):
-    """One picture to one token. Its last grid is flattened, not pooled, to keep where things are."""
+    """One picture to one token. The last grid is flattened, not pooled, to keep positions."""
 
     def __init__(self, taken: PolicyInput, shape: Architecture) -> None:
         super().__init__()
@@ -93,17 +93,16 @@ class ActNetwork(nn.Module):
         images: Mapping[str, Tensor],
         state: Tensor,
         skill: Tensor,
-        hidden: Tensor | None = None,
+        shown: Mapping[str, slice] | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """(batch, HORIZON, ACTION_SIZE) chunks, and for each step the logit that it is past the end.
+        """(batch, HORIZON, ACTION_SIZE) chunks, and each step's logit of being past the end.
 
-        `hidden` is (batch, streams), and true where training withholds a stream.
+        Training withholds a stream in `shown` from all rows but those.
         """
-        seen = torch.stack(
-            [stem(images[role]) for role, stem in zip(self.roles, self.stems, strict=True)], 1
-        )
-        if hidden is not None:
-            seen = seen.masked_fill(hidden[..., None], 0)
+        seen = state.new_zeros(len(state), len(self.roles), self.queries.shape[1])
+        for place, (role, stem) in enumerate(zip(self.roles, self.stems, strict=True)):
+            rows = (shown or {}).get(role, slice(None))
+            seen[rows, place] = stem(images[role][rows])
         robot = self.state((state - self.state_mean) / self.state_scale) + self.skills[skill]
         context = torch.cat([seen, robot[:, None]], 1)
         # Queries that start from a summary learn in far fewer steps than blank ones.

@@ -29,10 +29,8 @@ from vitac_wm.policies.act.config import (
 from vitac_wm.policies.act.network import ActNetwork
 from vitac_wm.rig import Rig
 
-# One picture cannot tell a demonstration's last few steps apart, so that few count as none.
-STEPS_NOT_WORTH_TAKING = 2
-# It gives up past this many times the most force in its episodes, and this much more.
-FORCE_FACTOR, FORCE_MARGIN_N = 1.2, 2.0
+# It gives up past this many times the force or the length of its episodes.
+PATIENCE, FORCE_MARGIN_N = 1.25, 5.0
 
 
 class ActPolicy:
@@ -58,7 +56,7 @@ class ActPolicy:
 
     @torch.no_grad()
     def act_together(self, observations: Sequence[Observation]) -> list[list[Action]]:
-        """A chunk for each observation: an empty one where the task is done, or it has jammed."""
+        """A chunk for each observation: an empty one where the task is done, or it gives up."""
         if not observations:
             return []
         skills = [self.config.skill_for(seen.instruction) for seen in observations]
@@ -73,8 +71,8 @@ class ActPolicy:
         )
         executed = chunks[:, : self.config.executed_steps].cpu().numpy()
         targets, widths_m = decode_chunks(states["base_T_tool"], executed)
-        done = (past_end[:, STEPS_NOT_WORTH_TAKING] > 0).cpu().numpy()
-        over = done | self._jammed(states, skills)
+        done = (past_end[:, 0] > 0).cpu().numpy()
+        over = done | self._gives_up(states, [seen.step for seen in observations], skills)
         return [
             [] if ends else list(map(Action, path, widths.tolist()))
             for ends, path, widths in zip(over, targets, widths_m, strict=True)
@@ -93,11 +91,12 @@ class ActPolicy:
             pictures.append(fit_image(seen.images[role], self.config.streams[role].size))
         return np.stack(pictures)
 
-    def _jammed(self, states: np.ndarray, skills: Sequence[int]) -> np.ndarray:
-        """False where either force is unknown."""
-        most_n = np.array([self.config.skills[skill].most_force_n for skill in skills], float)
+    def _gives_up(self, states: np.ndarray, steps: list[int], skills: list[int]) -> np.ndarray:
+        """Successes never show a jam, so it would push on. What is unknown compares as false."""
+        known = [self.config.skills[skill] for skill in skills]
+        usual_n, most_steps = np.array([(s.usual_force_n, s.most_steps) for s in known], float).T
         force_n = np.linalg.norm(states["wrench"][:, :3], axis=1)
-        return force_n > FORCE_FACTOR * most_n + FORCE_MARGIN_N
+        return (force_n > PATIENCE * usual_n + FORCE_MARGIN_N) | (steps > PATIENCE * most_steps)
 
     def _weights(self) -> bytes:
         # Half precision is finer than the bfloat16 that it trains in, and halves the file.

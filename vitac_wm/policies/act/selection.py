@@ -1,7 +1,9 @@
 """Which episodes a policy learns from, and the settings that they imply."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+
+import numpy as np
 
 from vitac_wm.episodes import Episode
 from vitac_wm.episodes.labels import read_labels
@@ -10,6 +12,7 @@ from vitac_wm.geometry.images import Size, size_of
 from vitac_wm.model.config import ModelConfig
 from vitac_wm.policies.act.config import PolicyConfig, PolicyInput, Preset, Skill, plain
 from vitac_wm.progress import say
+from vitac_wm.training.cache import CachedEpisode
 
 
 def worth_imitating(episodes: Sequence[Episode], dreams: bool, rollouts: bool) -> list[Episode]:
@@ -91,19 +94,24 @@ def source_size(episode: Episode, role: str) -> Size:
 
 
 def skills_after(
-    known: Sequence[Skill], episodes: Sequence[Episode], forces_n: Sequence[float | None]
+    known: Sequence[Skill], episodes: Sequence[Episode], cached: Sequence[CachedEpisode]
 ) -> list[Skill]:
     """The known skills in their order, then a new one for each new instruction."""
-    skills = {plain(skill.instruction): skill for skill in known}
-    for episode, force_n in zip(episodes, forces_n, strict=True):
-        instruction, task = episode.header.instruction, episode.header.task
-        old = skills.get(plain(instruction), Skill(instruction=instruction, tasks=[]))
-        # An imagined force is a guess, and must not raise what the policy allows itself.
-        measured_n = None if episode.header.source == "imagined" else force_n
-        skills[plain(instruction)] = Skill(
+    skills, groups = {plain(skill.instruction): skill for skill in known}, defaultdict(list)
+    for episode, steps in zip(episodes, cached, strict=True):
+        groups[plain(episode.header.instruction)].append((episode.header, steps))
+    for key, group in groups.items():
+        old = skills.get(key, Skill(instruction=group[0][0].instruction, tasks=[]))
+        # What was only imagined must not raise what the policy allows itself.
+        real = [steps for header, steps in group if header.source != "imagined"]
+        forces_n = (np.linalg.norm(s.read()["state"]["wrench"][:, :3], axis=1) for s in real)
+        peaks_n = [np.nanmax(force_n) for force_n in forces_n if np.isfinite(force_n).any()]
+        usual_n = round(float(np.quantile(peaks_n, 0.75)), 2) if peaks_n else 0
+        skills[key] = Skill(
             instruction=old.instruction,
-            tasks=sorted({*old.tasks, task}),
-            most_force_n=max(filter(None, (old.most_force_n, measured_n)), default=None),
+            tasks=sorted({*old.tasks, *(header.task for header, _ in group)}),
+            usual_force_n=max(old.usual_force_n or 0, usual_n) or None,
+            most_steps=max([old.most_steps or 0, *(len(s.usable) for s in real)]) or None,
         )
     for skill in skills.values():
         if len(skill.tasks) > 1:

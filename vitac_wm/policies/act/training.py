@@ -14,16 +14,17 @@ from vitac_wm.episodes import Episode, open_dataset
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.model.checkpoint import best_device, load_model
 from vitac_wm.model.config import read_config
+from vitac_wm.model.world_model import has_bfloat16
 from vitac_wm.policies.act.config import (
     CONFIG_FILE,
     HORIZON,
     PRESETS,
-    WEIGHTS_FILE,
     PolicyConfig,
     plain,
 )
-from vitac_wm.policies.act.examples import Examples, most_force_n, redraw
+from vitac_wm.policies.act.examples import Examples, redraw
 from vitac_wm.policies.act.network import ActNetwork
+from vitac_wm.policies.act.nudges import WristCamera
 from vitac_wm.policies.act.policy import ActPolicy, load_act
 from vitac_wm.policies.act.selection import config_for, skills_after, worth_imitating
 from vitac_wm.progress import say
@@ -32,12 +33,9 @@ from vitac_wm.training.loop import Stage, optimise
 
 BATCH = 64
 LEARNING_RATE, TUNING_RATE = 3e-3, 1.5e-3
-REDRAWN_SHARE = 0.5
-HIDDEN_SHARE = 0.15
-# Of the position, two axes and the gripper's width. An exact pose would let it recall episodes.
-STATE_NOISE = np.repeat(np.float32([0.003, 0.01, 0.001]), [3, 6, 1])
-END_WEIGHT = 0.1
-EXAMPLES_FOR_SCALES = 128
+END_WEIGHT = 0.05
+EXAMPLES_FOR_SCALES = 256
+LEAST_STATE_SCALE = 0.003
 
 
 def train_policy(
@@ -84,10 +82,11 @@ def train_policy(
     out.mkdir(parents=True, exist_ok=True)
 
     cached = cache_episodes(episodes, {role: taken.size for role, taken in config.streams.items()})
-    config.skills = skills_after(config.skills, episodes, list(map(most_force_n, cached)))
+    config.skills = skills_after(config.skills, episodes, cached)
     config.trained_on = sorted({*config.trained_on, *(e.header.id for e in episodes)})
     index = {plain(skill.instruction): number for number, skill in enumerate(config.skills)}
-    examples = Examples(cached, [index[plain(e.header.instruction)] for e in episodes])
+    skills = [index[plain(episode.header.instruction)] for episode in episodes]
+    examples = Examples(cached, skills, [_wrist_camera(config, episode) for episode in episodes])
     if model:
         examples.redrawn = redraw(load_model(model), episodes, cached)
 
@@ -112,10 +111,8 @@ def _check_arguments(
 ) -> None:
     if str(out) in ("pretrained", "scripted"):
         raise VitacError(f"`{out}` names a policy that comes with ViTac; choose another folder")
-    if any((out / name).exists() for name in (CONFIG_FILE, WEIGHTS_FILE)) and not (
-        (out / ".unfinished").exists() and not (out / CONFIG_FILE).exists()
-    ):
-        raise VitacError(f"{out} holds a checkpoint already; choose another folder")
+    if (out / CONFIG_FILE).exists():
+        raise VitacError(f"{out} holds a policy already; choose another folder")
     if not all(value is None or 0 < value < np.inf for value in (minutes, steps)) or seed < 0:
         raise VitacError("minutes and steps must be above 0, and the seed 0 or more")
     if executed_steps is not None and not 1 <= executed_steps <= HORIZON:
@@ -138,28 +135,46 @@ def _check_data(
             raise VitacError(f"the policy needs {min(missing)}, but {episode.path} has none")
 
 
+def _wrist_camera(config: PolicyConfig, episode: Episode) -> WristCamera | None:
+    streams = config.streams.items()
+    found = (WristCamera.of(role, episode.rig.streams[role], taken.size) for role, taken in streams)
+    return next(filter(None, found), None)
+
+
 def _new_network(config: PolicyConfig, examples: Examples, seed: int) -> ActNetwork:
     network = ActNetwork(config)
-    images = examples.sample(EXAMPLES_FOR_SCALES, np.random.default_rng(seed)).images
+    batch = examples.sample(EXAMPLES_FOR_SCALES, np.random.default_rng(seed))
     for role, stem in zip(network.roles, network.stems, strict=True):
-        stem.fit_usual(torch.as_tensor(images[role]))
-    network.state_mean.copy_(torch.as_tensor(examples.state.mean(0)))
-    network.state_scale.copy_(torch.as_tensor(examples.state.std(0) + 3 * STATE_NOISE))
+        stem.fit_usual(torch.as_tensor(batch.images[role]))
+    network.state_mean.copy_(torch.as_tensor(batch.state.mean(0)))
+    network.state_scale.copy_(torch.as_tensor(batch.state.std(0) + LEAST_STATE_SCALE))
     return network.to(best_device())
 
 
+def _shown_rows(config: PolicyConfig, wrist: str | None) -> dict[str, slice]:
+    """Given every stream always, it tells episodes apart by them and recalls their commands.
+
+    So half of a batch lacks touch and, if a wrist camera can lead, half lacks the other cameras.
+    """
+    if all(taken.kind == "tactile" for taken in config.streams.values()):
+        return {}
+    rows = {"tactile": slice(BATCH // 2), "camera": slice(BATCH // 4, 3 * BATCH // 4)}
+    return {
+        role: rows[taken.kind]
+        for role, taken in config.streams.items()
+        if taken.kind == "tactile" or (wrist and role != wrist)
+    }
+
+
 def _loss(policy: ActPolicy, examples: Examples, rng: np.random.Generator) -> Tensor:
-    batch, tensor = examples.sample(BATCH, rng, REDRAWN_SHARE), policy.tensor
-    state = batch.state + STATE_NOISE * rng.standard_normal(batch.state.shape, np.float32)
-    hidden = rng.random((BATCH, len(batch.images))) < HIDDEN_SHARE
-    with torch.autocast("cpu", torch.bfloat16):
+    batch, tensor = examples.sample(BATCH, rng), policy.tensor
+    device = policy.network.queries.device
+    with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
         chunk, past_end = policy.network(
             {role: tensor(images) for role, images in batch.images.items()},
-            tensor(state),
+            tensor(batch.state),
             tensor(batch.skill),
-            tensor(hidden),
+            _shown_rows(policy.config, examples.wrist),
         )
-    error = (chunk - tensor(batch.chunk)).abs()
-    executed = error[:, : policy.config.executed_steps]
     ending = F.binary_cross_entropy_with_logits(past_end, tensor(batch.past_end).float())
-    return executed.mean() + error.mean() + END_WEIGHT * ending
+    return F.l1_loss(chunk, tensor(batch.chunk)) + END_WEIGHT * ending
