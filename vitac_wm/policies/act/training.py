@@ -14,7 +14,6 @@ from vitac_wm.episodes import Episode, open_dataset
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.model.checkpoint import best_device, load_model
 from vitac_wm.model.config import read_config
-from vitac_wm.model.world_model import has_bfloat16
 from vitac_wm.policies.act.config import (
     CONFIG_FILE,
     HORIZON,
@@ -169,7 +168,7 @@ def _shown_rows(config: PolicyConfig, wrist: str | None) -> dict[str, slice]:
 def _loss(policy: ActPolicy, examples: Examples, rng: np.random.Generator) -> Tensor:
     batch, tensor = examples.sample(BATCH, rng), policy.tensor
     device = policy.network.queries.device
-    with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
+    with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
         chunk, past_end = policy.network(
             {role: tensor(images) for role, images in batch.images.items()},
             tensor(batch.state),
@@ -178,3 +177,10 @@ def _loss(policy: ActPolicy, examples: Examples, rng: np.random.Generator) -> Te
         )
     ending = F.binary_cross_entropy_with_logits(past_end, tensor(batch.past_end).float())
     return F.l1_loss(chunk, tensor(batch.chunk)) + END_WEIGHT * ending
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """In hardware. A CPU that emulates it is slower than in float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
