@@ -33,7 +33,6 @@ class Renderer:
         model.vis.global_.offwidth, model.vis.global_.offheight = largest
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         self._context.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZERONEAR
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 50)
         for flag in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):
             self._scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{flag}")] = False
@@ -84,5 +83,7 @@ class Renderer:
             eye.frustum_near, eye.frustum_far = clip
             eye.orthographic = eye.projection = int(parallel)
         viewport = mujoco.MjrRect(0, 0, *size)
+        # Each time, since another twin in this process may have bound its own buffer.
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         mujoco.mjr_render(viewport, self._scene, self._context)
         mujoco.mjr_readPixels(rgb, depth, viewport, self._context)
