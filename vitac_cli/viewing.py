@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from vitac_cli.options import Data, ModelName
+
 app = typer.Typer()
 
 
@@ -31,3 +33,17 @@ def view(
     from vitac_wm.imagination.reviewing import view
 
     view(path, model or (), port, restart_every)
+
+
+@app.command()
+def surprise(
+    model: ModelName,
+    data: Data,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Write a copy of the model here, and leave MODEL.")
+    ] = None,
+) -> None:
+    """Learn when `compare` raises its surprise flag, from episodes the model was not trained on."""
+    from vitac_wm.imagination.surprise_fitting import fit_surprise
+
+    print(fit_surprise(model, data, out))

@@ -1,10 +1,12 @@
 """How far a real step departs from the imagined one, and what bears on how far it usually does.
 
 A signal is a stream's pictures, or a part of the robot's state. Its miss is real less imagined.
-Blur and drift make the miss grow slowly, and a slip or a bump makes it leap, so a departure is the
-change of the miss since the step before.
+Blur and drift make the miss grow slowly. One bad frame, or a contact that the model has a step
+early, makes it leap and fall back. A slip or a bump makes it leap and stay, so a departure is the
+least distance from the miss at the last two steps to the miss at the two before them.
 """
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ import numpy as np
 
 from vitac_wm.episodes import Observation
 from vitac_wm.geometry.images import Size, fit_image, size_of
+from vitac_wm.viewer.pictures import shown_size
 
 # A stream's role has no space, so none can take these names.
 POSITION, GRIPPER, FORCE = "tool position", "gripper width", "tool force"
@@ -20,8 +23,9 @@ UNITS = {POSITION: "mm", GRIPPER: "mm", FORCE: "N"}
 PICTURE_UNIT = "grey levels"
 #: In each signal's unit: what is too small to matter, and keeps logarithms finite.
 FLOOR = 0.1
-COARSE_SIDE = 24
+COARSE_SIDE = 32
 NEAR_STEPS = 2
+CIRCUMSTANCES = 7
 
 Signals = dict[str, np.ndarray]
 
@@ -48,16 +52,19 @@ def signals_of(observation: Observation, sizes: Mapping[str, Size]) -> Signals:
 
 def _coarse(image: np.ndarray) -> np.ndarray:
     """Without the sensor's noise and the fine detail, which no model foretells."""
-    width, height = size_of(image)
-    scale = min(1.0, COARSE_SIDE / max(width, height))
-    small = cv2.resize(image.astype(np.float32), None, None, scale, scale, cv2.INTER_AREA)
+    size = shown_size(size_of(image), COARSE_SIDE)
+    small = cv2.resize(image.astype(np.float32), size, interpolation=cv2.INTER_AREA)
     return small.ravel() / np.sqrt(small.size)
 
 
-class Chunk:
-    """`imagined` starts with the real start as the model renders it. Steps may be skipped."""
+class Departures:
+    """Follows a trial from chunk to chunk. Steps come in order, and any may be skipped."""
 
-    def __init__(self, start: Signals, imagined: Sequence[Signals]) -> None:
+    def __init__(self) -> None:
+        self._misses: dict[str, deque[tuple[np.ndarray, np.ndarray]]] = {}  # with circumstances
+
+    def restart(self, start: Signals, imagined: Sequence[Signals]) -> None:
+        """`imagined` begins with the real start as the model draws it."""
         self._imagined = imagined
         shared = [name for name in start if all(name in step for step in imagined)]
         self._last = {name: (0, start[name] - imagined[0][name]) for name in shared}
@@ -66,16 +73,20 @@ class Chunk:
             for name in shared
         }
 
-    def departures(self, ahead: int, real: Signals) -> dict[str, Departure]:
-        """Of the real step `ahead` steps after the start."""
+    def add(self, ahead: int, real: Signals) -> dict[str, Departure]:
+        """Takes the real step `ahead` steps after the start, and judges the leap before it."""
         found = {}
-        for name, (before, last_miss) in self._last.items():
-            if name in real:
-                miss = real[name] - self._imagined[ahead][name]
-                # Over a gap the miss has had more steps to change in.
-                size = float(np.linalg.norm(miss - last_miss)) / max(1, ahead - before)
-                found[name] = Departure(size, self._circumstances(name, ahead))
-                self._last[name] = ahead, miss
+        for name in self._last.keys() & real.keys():
+            (before, last), miss = self._last[name], real[name] - self._imagined[ahead][name]
+            self._last[name] = ahead, miss
+            misses = self._misses.setdefault(name, deque([(0 * miss, np.empty(0))], maxlen=4))
+            # Changes are summed, so a restart undoes none. Over a gap, they had more steps.
+            total = misses[-1][0] + (miss - last) / max(1, ahead - before)
+            misses.append((total, self._circumstances(name, ahead)))
+            if len(misses) == 4:
+                totals = [total for total, _ in misses]
+                size = min(np.linalg.norm(new - old) for old in totals[:2] for new in totals[2:])
+                found[name] = Departure(float(size), misses[2][1])
         return found
 
     def _circumstances(self, name: str, ahead: int) -> np.ndarray:

@@ -1,21 +1,19 @@
 """Raises a flag when reality departs from what the model imagined. Needs no ROS.
 
 watch = SurpriseWatch(model, read_thresholds(name))
-watch.expect(start, imagined)  # at each chunk: the real observation, and those imagined after it
+watch.expect(start, imagined)  # at each chunk: the real start, and the imagined steps
 surprise = watch.check(ahead, real)  # for each real observation, `ahead` from 1
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import cv2
-import numpy as np
-
 from vitac_wm.episodes import Observation
 from vitac_wm.geometry.images import fit_image
-from vitac_wm.imagination.departures import PICTURE_UNIT, UNITS, Chunk, Departure, signals_of
+from vitac_wm.imagination.departures import PICTURE_UNIT, UNITS, Departure, Departures, signals_of
 from vitac_wm.imagination.thresholds import Thresholds, read_thresholds
 from vitac_wm.model.world_model import WorldModel
+from vitac_wm.viewer.pictures import error_of
 
 __all__ = ["Surprise", "SurpriseWatch", "read_thresholds"]
 
@@ -38,6 +36,8 @@ class SurpriseWatch:
     def __init__(self, model: WorldModel, thresholds: Thresholds | None) -> None:
         self._model, self.thresholds = model, thresholds
         self._sizes = {role: stream.size for role, stream in model.config.streams.items()}
+        self._departures = Departures()
+        self._latest: tuple[int, int] | None = None
 
     def expect(self, start: Observation, imagined: Sequence[Observation]) -> None:
         rendered = {
@@ -48,16 +48,18 @@ class SurpriseWatch:
         first = replace(start, images={role: frames[0, 0] for role, frames in rendered.items()})
         self._imagined = [first, *imagined]
         signals = [signals_of(observation, self._sizes) for observation in self._imagined]
-        self._chunk = Chunk(signals_of(start, self._sizes), signals)
+        if self._latest != (start.time_ns, start.step):  # another trial, or chunks were skipped
+            self._departures = Departures()
+        self._departures.restart(signals_of(start, self._sizes), signals)
 
     def departures(self, ahead: int, real: Observation) -> dict[str, Departure]:
-        return self._chunk.departures(ahead, signals_of(real, self._sizes))
+        self._latest = real.time_ns, real.step
+        return self._departures.add(ahead, signals_of(real, self._sizes))
 
     def check(self, ahead: int, real: Observation) -> Surprise:
         """Steps come in order. Any may be left out, and any stream may be missing from one."""
         errors = {
-            role: cv2.norm(image, fit_image(real.images[role], self._sizes[role]))
-            / float(np.sqrt(image.size))
+            role: error_of(image, real.images[role])
             for role, image in self._imagined[ahead].images.items()
             if role in real.images
         }
@@ -68,6 +70,6 @@ class SurpriseWatch:
         level, name = max((departures[name].size / most, name) for name, most in allowed.items())
         reason = (
             f"{name} departed from the imagined by {departures[name].size:.1f} "
-            f"{UNITS.get(name, PICTURE_UNIT)} in a step; up to {allowed[name]:.1f} is usual here"
+            f"{UNITS.get(name, PICTURE_UNIT)}; up to {allowed[name]:.1f} is usual here"
         )
         return Surprise(errors, level, name, reason if level > 1 else "")

@@ -1,43 +1,42 @@
 """How much each signal may depart from the imagined. Kept beside the weights that it holds for."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from numpy.typing import ArrayLike
+from pydantic import BaseModel, Field, ValidationError
 
 from vitac_wm.errors import VitacError
-from vitac_wm.imagination.departures import Departure
-from vitac_wm.model.checkpoint import WEIGHTS_FILE
+from vitac_wm.imagination.departures import CIRCUMSTANCES, Departure
+from vitac_wm.imagination.judge.storage import model_digest
 from vitac_wm.model.config import checkpoint_folder
 from vitac_wm.progress import say
 
 THRESHOLDS_FILE = "surprise.json"
+_Coefficients = Annotated[
+    list[float], Field(min_length=CIRCUMSTANCES + 1, max_length=CIRCUMSTANCES + 1)
+]
 
 
 class Thresholds(BaseModel, allow_inf_nan=False):
     version: Literal[1] = 1
-    weights_sha256: str
+    weights_digest: str
     episodes: int
     #: By signal: the logarithm of what is allowed is linear in the circumstances, constant last.
-    signals: dict[str, list[float]]
+    signals: dict[str, _Coefficients]
 
     def allowed(self, departures: Mapping[str, Departure]) -> dict[str, float]:
         return {
-            name: float(np.exp(np.append(departure.circumstances, 1) @ self.signals[name]))
+            name: allowance(self.signals[name], departure)
             for name, departure in departures.items()
             if name in self.signals
         }
 
 
-def weights_sha256(model: str | Path) -> str:
-    digest = hashlib.sha256()
-    with (checkpoint_folder(model) / WEIGHTS_FILE).open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+def allowance(coefficients: ArrayLike, departure: Departure) -> float:
+    return float(np.exp(np.append(departure.circumstances, 1) @ coefficients))
 
 
 def read_thresholds(model: str | Path) -> Thresholds | None:
@@ -51,7 +50,7 @@ def read_thresholds(model: str | Path) -> Thresholds | None:
         thresholds = Thresholds.model_validate_json(path.read_text("utf-8-sig", "replace"))
     except ValidationError:
         raise VitacError(f"{path} is damaged or from a newer ViTac; {cure}") from None
-    if thresholds.weights_sha256 != weights_sha256(model):
+    if thresholds.weights_digest != model_digest(model):
         say(f"{path} was fitted to other weights, so no flag will rise; {cure}")
         return None
     return thresholds

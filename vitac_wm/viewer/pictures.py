@@ -35,6 +35,11 @@ def with_contact(image: np.ndarray, reference: Reference | None) -> np.ndarray:
     return marked
 
 
+def error_of(imagined: np.ndarray, real: np.ndarray) -> float:
+    """The root mean square difference, in grey levels, at the imagined picture's size."""
+    return cv2.norm(imagined, fit_image(real, size_of(imagined))) / float(np.sqrt(imagined.size))
+
+
 def jpeg(image: np.ndarray, quality: int = 92) -> bytes:
     options = cv2.IMWRITE_JPEG_QUALITY, quality, *_JPEG_444
     return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()

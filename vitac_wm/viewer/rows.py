@@ -14,8 +14,8 @@ import numpy as np
 from vitac_wm.episodes import Episode
 from vitac_wm.episodes.labels import read_labels
 from vitac_wm.errors import VitacError
-from vitac_wm.geometry.images import Size, fit_image, size_of
-from vitac_wm.viewer.pictures import Strip, jpeg
+from vitac_wm.geometry.images import Size, size_of
+from vitac_wm.viewer.pictures import Strip, error_of, jpeg
 from vitac_wm.viewer.reel import UNKNOWN_SIZE, Reel
 from vitac_wm.viewer.traces import Point
 
@@ -90,11 +90,6 @@ class PredictedRow:
 
     def describe(self) -> dict[str, Any]:
         return {"title": self._title, "imagined": True, "note": self._note}
-
-
-def error_of(imagined: np.ndarray, real: np.ndarray) -> float:
-    """The root mean square difference, in grey levels, at the imagined picture's size."""
-    return cv2.norm(imagined, fit_image(real, size_of(imagined))) / float(np.sqrt(imagined.size))
 
 
 def predicted_row(predictor: Predictor, episode: Episode) -> PredictedRow:
