@@ -70,3 +70,10 @@ def test_a_look_fitted_to_real_presses_halves_the_error_and_serves_the_twin(real
     twin = sensor_twin(size=(160, 120), look=str(tmp_path / "lab.npz"), quarter_turns=1, noise=0)
     assert np.array_equal(twin.reset(0).images[LEFT], pack["f0"][..., ::-1])
     assert touched(twin, lift(twin).observation.images[LEFT]).mean() > 0.1
+
+
+def test_a_stray_depth_pixel_does_not_lift_a_flat_press():
+    gaps = np.full((80, 100), -0.0002, np.float32)
+    clean = indentation(gaps, 20.0, 0.00025**2)
+    gaps[0, :2] = -0.002
+    assert indentation(gaps, 20.0, 0.00025**2)[40, 50] == pytest.approx(clean[40, 50], rel=0.01)

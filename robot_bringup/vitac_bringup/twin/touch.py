@@ -72,5 +72,6 @@ def indentation(gaps_m: np.ndarray, force_n: float, pixel_m2: float) -> np.ndarr
         return np.zeros_like(gaps_m)
     volume = force_n / GEL_N_PER_M3 / pixel_m2
     level = ((volume + heights.cumsum()) / np.arange(1, heights.size + 1)).min()
-    level = min(level, heights[0] + GEL_THICKNESS_M)
+    # Not the very deepest pixel: a face that is seen edge-on leaves a few at any depth.
+    level = min(level, heights[heights.size // 100] + GEL_THICKNESS_M)
     return (np.float32(level) - gaps_m).clip(0) * in_reach
