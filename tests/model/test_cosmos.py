@@ -192,7 +192,7 @@ def test_it_tunes_from_nvidias_files_and_then_imagines(nvidia, caption, tmp_path
     sides = {"camera": (32, 32), "tactile": (16, 16)}
     toy = PRESETS["cosmos-2b"].model_copy(update={"architecture": TOY, "sides": sides})
     monkeypatch.setitem(PRESETS, "cosmos-2b", toy)
-    monkeypatch.setattr("vitac_wm.training.train.RECOMPUTE_FROM_WEIGHTS", 0)
+    monkeypatch.setattr("vitac_wm.model.transformer.RECOMPUTE_FROM_WEIGHTS", 0)
     hub = tmp_path / "hub"
     (hub / "robot/action-cond").mkdir(parents=True)
     torch.save(nvidia, hub / "robot/action-cond/some-id_ema_bf16.pt")

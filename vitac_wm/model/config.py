@@ -146,6 +146,11 @@ class ModelConfig(BaseModel):
     reconstruction_db: dict[Role, float] = {}
     trained_on: list[str] = []  # episode ids, of every stage
 
+    def differs_in_kind(self, other: "ModelConfig") -> bool:
+        return (self.streams, self.design) != (other.streams, other.design) or not math.isclose(
+            self.rate_hz, other.rate_hz, rel_tol=0.01
+        )
+
     def has_seen(self, episodes: Sequence[Episode]) -> list[bool]:
         """A replay shares its commands with its parent, so it counts if that was trained on."""
         known = set(self.trained_on)

@@ -31,6 +31,8 @@ QK_EPS = 1e-6  # NVIDIA's; diffusers' Cosmos has 1e-5
 ROPE_SCALE = (1.0, 3.0, 3.0)
 # Up to here, plain products train about twice as fast as the fused CPU kernel.
 MOST_PLAIN_TOKENS = 256
+# From here, a third more time is traded for most of the memory that a backward pass needs.
+RECOMPUTE_FROM_WEIGHTS = 1e9
 
 Rotation = tuple[Tensor, Tensor]
 Condition = tuple[Tensor, Tensor]
@@ -235,8 +237,12 @@ class ViewAwareDiT(ModelMixin, ConfigMixin):
         )
         self.norm_out = CosmosAdaLayerNorm(width, modulation_rank)
         self.cross_view, self.width, self.steps = cross_view, width, steps
-        #: Trades a third more time for most of the memory that a backward pass needs.
         self.recomputes = False
+
+    def prepare_to_train(self, compiled: bool) -> None:
+        self.recomputes = sum(w.numel() for w in self.parameters()) > RECOMPUTE_FROM_WEIGHTS
+        for block in self.transformer_blocks if compiled else ():
+            block.compile(dynamic=False)
 
     def forward(
         self,

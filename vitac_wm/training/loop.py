@@ -98,7 +98,7 @@ def optimise(
     network: nn.Module,
     loss_of: LossOf | Sequence[LossOf],
     stage: Stage,
-    saved: Path,
+    saved: Path | None,
     watch: Watcher | None = None,
 ) -> int:
     """Runs until the stage's time or steps are spent, and returns the steps taken.
@@ -107,13 +107,17 @@ def optimise(
     """
     learner, parts = _Learner(network, stage), [loss_of] if callable(loss_of) else loss_of
     step, elapsed_s = 0, 0.0
-    if saved.exists():
+    if saved and together.agreed(saved.exists()):
+        if not saved.exists():
+            raise VitacError(f"to resume, every host must see the same {saved.parent}")
         step, elapsed_s, state = torch.load(saved, map_location="cpu", weights_only=True)
         learner.restore(state)
         del state
 
     def save() -> float:
         """Returns when the next one is due."""
+        if not saved:
+            return np.inf
         started, state = time.monotonic(), learner.state()
         if together.rank() == 0:
             with replacing(saved) as file:

@@ -39,6 +39,16 @@ def wait() -> None:
         _accelerator().wait_for_everyone()
 
 
+def leave() -> bool:
+    """Ends the shared work. True in the first process, which may then go on alone."""
+    is_first = rank() == 0
+    if count() > 1:
+        wait()
+        torch.distributed.destroy_process_group()
+        os.environ["WORLD_SIZE"] = "1"
+    return is_first
+
+
 def agreed(value: T) -> T:
     """The first process's value."""
     if count() == 1:

@@ -15,7 +15,7 @@ from vitac_wm.episodes import Episode
 from vitac_wm.errors import VitacError
 from vitac_wm.metrics import psnr
 from vitac_wm.model.checkpoint import WEIGHTS_FILE, save_weights
-from vitac_wm.model.config import CONFIG_FILE, checkpoint_folder, say_measured_actions
+from vitac_wm.model.config import CONFIG_FILE, checkpoint_folder, read_config, say_measured_actions
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.progress import console, say
 from vitac_wm.training import losses, starting, together
@@ -39,7 +39,6 @@ EPISODES_FOR_CHECKS, FRAMES_FOR_CHECKS = 12, 48
 WORSE_DB, USUAL_DB = 3.0, 33.0
 PIXELS_FOR_SCALES, FEWEST_WINDOWS_FOR_SCALES = 512 * 18432, 64
 MOST_CLIPPED = 0.02
-RECOMPUTE_FROM_WEIGHTS = 1e9
 
 
 def train(
@@ -72,9 +71,7 @@ class Run:
         say_measured_actions(self.data.episodes)
         torch.manual_seed(options.seed)
         self.model, self._unfitted = starting.build(config, options, init)
-        self._is_new_to_it = any(
-            name.partition("_")[2] in config.streams for name in self._unfitted
-        )
+        self._is_new_to_it = not init or read_config(init).differs_in_kind(config)
         self._time_left = 1.0
         # A run resumes only its own state: one of other data or settings starts afresh.
         start = init and (checkpoint_folder(init) / WEIGHTS_FILE).stat().st_mtime_ns
@@ -185,10 +182,7 @@ class Run:
         title = "Tuning" if self.init else "Training the transformer"
         stage = self._stage(title, options.learning_rate or rate, self._time_left)
         stage = replace(stage, muon=model.config.design.recipe == "fast", averages=True, lap=LAP)
-        network.recomputes = sum(w.numel() for w in network.parameters()) > RECOMPUTE_FROM_WEIGHTS
-        if options.compile:
-            for block in network.transformer_blocks:
-                block.compile(dynamic=False)
+        network.prepare_to_train(options.compile)
         monitor = Monitor(self.out, "transformer", model, Windows.if_any(held_out), windows, each)
         taken = optimise(network, lessons, stage, self.work / "transformer.pt", monitor)
         if (loss := monitor.check(taken)) is not None:
