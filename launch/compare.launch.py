@@ -19,5 +19,7 @@ def generate_launch_description() -> LaunchDescription:
             "task": "By default, the rig's first.",
             "out": "The folder for trials and the video.",
             "episodes": "How many trials.",
+            "executed_steps": "Of each of the policy's chunks; by default all.",
+            "port": "The console's.",
         },
     )

@@ -1,4 +1,4 @@
-"""Runs a rig and the recorder. Launch passes on no keys, so call the services."""
+"""Runs a rig and the recorder. Launch passes on no keys, so use the console's."""
 
 import runpy
 from pathlib import Path
@@ -16,5 +16,7 @@ def generate_launch_description() -> LaunchDescription:
             "instruction": "By default, the task's in the rig file.",
             "policy": "Record this policy's rollouts.",
             "episodes": "With a policy: how many.",
+            "executed_steps": "With a policy: of each chunk; by default all.",
+            "port": "The console's.",
         },
     )

@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import yaml
 
 from dynamixels import CALIBRATION_POSE
@@ -158,3 +159,8 @@ class Operator:
         self.press(key)
         self.wait_for(lambda: self.process.poll() is not None)
         assert self.process.returncode == 0 and "Traceback" not in self.screen, self.screen
+
+
+def node_of(operator, name):
+    family = psutil.Process(operator.process.pid).children(recursive=True)
+    return next(process for process in family if f"vitac_ros.nodes.{name}" in process.cmdline())

@@ -77,9 +77,11 @@ def demo(
     task: Annotated[str, Option(help="cuboid, u-block, charger or cucumber.")] = "cuboid",
     episodes: Annotated[int, Option(min=1, help="How many to record.")] = 8,
     minutes: Annotated[float, Option(min=0.01, help="How long to tune.")] = 0.5,
+    port: Port = None,
 ) -> None:
     """Run the whole loop on the twin: record over ROS 2, tune, and compare live."""
+    from vitac_ros.console.opening import Console
     from vitac_ros.demo import demo
 
-    video, report = demo(out, task, episodes, minutes)
+    video, report = demo(out, task, episodes, minutes, Console(port))
     print(f"Video:  {video}\nReport: {report}")

@@ -1,7 +1,6 @@
-"""Two computers, as two network namespaces with a cable between them and no shared memory."""
+"""Which nodes find each other, on one computer and across a cable."""
 
 import os
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from stand_in_rig import small_rig, wait_until
+from two_computers import cabled_computers, started
 from vitac_ros.transport import environment
 
 # Each node announces its name, and prints the names that it hears.
@@ -33,35 +33,10 @@ if discovery == "plain":
 with connect(Rig(discovery=discovery), name) as node:
     talk(node)
 """
-NEW_COMPUTER = "mount -t tmpfs tmpfs /dev/shm; ip link set lo up; echo up; exec sleep 600"
-PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
 
-def started(stack, command, **options):
-    process = stack.enter_context(subprocess.Popen(command, **options))
-    stack.callback(process.kill)
-    return process
-
-
-@pytest.fixture
-def computers(stack):
-    """For each of the two, the words that run a command there."""
-    command = ["env", f"PATH={PATH}", "unshare", "--net", "--ipc", "--mount", "sh", "-ec"]
-    holders = [started(stack, [*command, NEW_COMPUTER], stdout=subprocess.PIPE) for _ in "ab"]
-    assert [holder.stdout.readline() for holder in holders] == [b"up\n"] * 2
-    on = [
-        ["env", f"PATH={PATH}", "nsenter", f"--target={h.pid}", "-n", "-i", "-m"] for h in holders
-    ]
-    cable = f"ip link add cable type veth peer name cable netns {holders[1].pid}"
-    subprocess.run([*on[0], *cable.split()], check=True)
-    for number, there in enumerate(on, 1):
-        for setting in (f"addr add 192.0.2.{number}/24 dev cable", "link set cable up"):
-            subprocess.run([*there, "ip", *setting.split()], check=True)
-        subprocess.run([*there, *["ip", "route", "add", "224.0.0.0/4", "dev", "cable"]], check=True)
-    return on
-
-
-def test_discovery_stays_on_this_computer_unless_the_rig_says_subnet(stack, computers, tmp_path):
+def test_discovery_stays_on_this_computer_unless_the_rig_says_subnet(stack, tmp_path):
+    computers = cabled_computers(stack)
     nodes = {
         "local_a": (0, "localhost"),
         "subnet_a": (0, "subnet"),

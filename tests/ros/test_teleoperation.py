@@ -8,10 +8,9 @@ import json
 import time
 
 import numpy as np
-import psutil
 import pytest
 
-from arm_stand_ins import SIM_START, Hand, Operator, franka_rig, franky_sim, leader_device
+from arm_stand_ins import SIM_START, Hand, Operator, franka_rig, franky_sim, leader_device, node_of
 from fake_devices import bench_fixture  # noqa: F401
 from robotiq_responder import Responder
 from stand_in_rig import wait_until
@@ -49,11 +48,6 @@ class Onlooker:
 
 def statuses(episode, topic):
     return [json.loads(codec.deserialise(message).data) for message in episode.messages([topic])]
-
-
-def node_of(operator, name):
-    family = psutil.Process(operator.process.pid).children(recursive=True)
-    return next(process for process in family if f"vitac_ros.nodes.{name}" in process.cmdline())
 
 
 @pytest.mark.long

@@ -20,17 +20,17 @@ class Stage {
   constructor(sizes, rig) {
     const grid = new TileGrid(sizes);
     this.rows = { real: grid.addRow("Real"), imagined: grid.addRow("Imagined", { imagined: true }) };
-    const plot = (role) => [role, new Plot("Shadow's error, grey levels", { steps: rig.max_steps + 1 })];
+    const plot = (role) => [role, new Plot("Shadow error", { steps: rig.max_steps + 1 })];
     this.plots = new Map(Object.keys(sizes).map(plot));
     grid.element.append(h(".strip.traces", {}, [...this.plots.values()].map((one) => one.element)));
     Object.assign(this, { element: grid.element, steps: { real: {}, imagined: {} }, rate_hz: rig.rate_hz });
   }
 
-  draw({ row, role, step }, bitmap, whyBlank) {
+  draw({ row, role, step, box }, picture, whyBlank) {
     const tile = this.rows[row].tiles[role];
     if (!tile) return;
     this.steps[row][role] = step;
-    if (bitmap) tile.draw(bitmap);
+    if (box) tile.draw(picture, box);
     else tile.blank(row === "real" ? "no frames" : whyBlank);
     const old = this.steps.real[role] - this.steps.imagined[role];
     this.rows.imagined.tiles[role].note(old > 0 ? `${Math.round((1000 * old) / this.rate_hz)} ms old` : "");
@@ -53,9 +53,10 @@ export async function mount(panel) {
   panel.append(
     h(".live.comparing", {},
       h("header.task", {}, h("div", {}, about, h("h1", {}, rig.instruction || rig.task)), state, modes),
-      h(".main", {}, place, controls.element),
+      place,
       h("aside", {}, verdictCard, surpriseCard, table),
     ),
+    controls.element,
   );
   let stage, sizesShown, plotted = {};
 
@@ -114,7 +115,7 @@ export async function mount(panel) {
 
   const viewer = {
     view: "shadow",
-    draw: (tile, bitmap) => stage.draw(tile, bitmap, whyBlank()),
+    draw: (tile, picture) => stage.draw(tile, picture, whyBlank()),
     update() {
       const compare = told.compare ?? {};
       const { model, trial } = compare;

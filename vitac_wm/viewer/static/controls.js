@@ -6,7 +6,7 @@ const EPISODE_KEYS = [
   [" ", "Start", "space"],
   ["s", "Success", "s", "good"],
   ["f", "Failure", "f", "bad"],
-  ["\n", "Stop", "enter"],
+  ["\n", "End", "enter"],
   ["d", "Discard", "d"],
 ];
 const ARM_LABELS = { x: "Hold the arm", h: "Home" };
@@ -45,7 +45,8 @@ export class Controls {
     this.arm = h(".buttons.arm");
     this.state = h("span.arm-state");
     this.notes = h(".notes", { role: "log" });
-    this.element = h("section.controls", { hidden: true }, h(".buttons", {}, keys), this.state, this.arm, this.notes);
+    const rows = [h(".told", {}, this.notes, this.state), h(".keys", {}, h(".buttons", {}, keys), this.arm)];
+    this.element = h("footer.controls", { hidden: true }, rows);
   }
 
   update() {
@@ -53,18 +54,17 @@ export class Controls {
     this.element.hidden = !operator;
     if (!operator) return;
     redraw(this.arm, operator.arm_keys, () =>
-      Object.entries(operator.arm_keys).map(([key, words]) => {
+      Object.entries(operator.arm_keys).sort(([a], [b]) => (a === "x") - (b === "x")).map(([key, words]) => {
         const label = ARM_LABELS[key] ?? words[0].toUpperCase() + words.slice(1);
         return keyButton(key, label, key, { e: "warn", x: "bad hold" }[key]);
       }),
     );
-    const state = ARM_STATES[operator.arm];
+    const state = told.connected ? ARM_STATES[operator.arm] : ["arm unknown", "bad"];
     const holder = operator.in_charge && (operator.in_charge === tab ? "from this tab" : "from another tab");
     redraw(this.state, [state, holder, operator.reason], () => [
       state && badge(...state),
       h("span.quiet", {}, holder || operator.reason),
     ]);
-    const lines = [operator.notes.at(-1), operator.jog_help];
-    redraw(this.notes, lines, () => [h("span", {}, lines[0]), h("span.jog", {}, lines[1])]);
+    redraw(this.notes, operator.notes, () => operator.notes.slice(-2).map((note) => h("p", {}, note)));
   }
 }

@@ -3,7 +3,7 @@ import { toast } from "./dom.js";
 
 const STOP = "x";
 const LIVE_TABS = ["#record", "#compare"];
-const RECONNECT_MS = 500;
+const RECONNECT_MS = 500, SILENT_MS = 2500;
 // A press that waited this long for a busy page is no longer what the operator means.
 const LATEST_PRESS_MS = 250;
 const ERRORS_KEPT = 4000;
@@ -12,10 +12,11 @@ const ERRORS_KEPT = 4000;
 export const told = { connected: false };
 export const errors = [];
 
-let socket, viewer, drawing = Promise.resolve(), wasComparing = false, hearRig;
+let socket, viewer, silence, hearRig;
+let drawing = Promise.resolve(), wasComparing = false;
 const rigHeard = new Promise((resolve) => (hearRig = resolve));
 
-/** `viewer` has `view`, and may have `update()` and `draw(tile, bitmap)`. */
+/** `viewer` has `view`, and may have `update()` and `draw(tile, picture)`. */
 export function watch(next) {
   viewer = next;
   send({ afresh: true });
@@ -53,33 +54,40 @@ function connect() {
   socket = new WebSocket(`ws://${location.host}/live`);
   socket.binaryType = "arraybuffer";
   socket.onopen = () => send();
-  socket.onmessage = ({ data }) => (drawing = drawing.finally(() => take(data)));
+  socket.onmessage = ({ data }) => {
+    drawing = drawing.then(() => take(data)).catch((error) => {
+      reportError(error);
+      socket.close();
+    });
+  };
   socket.onclose = () => {
     errors.length = 0;
-    Object.assign(told, { connected: false, operator: null, recorder: null });
-    viewer.update?.();
+    Object.assign(told, { operator: null, recorder: null });
+    fallSilent();
     setTimeout(connect, RECONNECT_MS);
   };
 }
 
+/** A frozen picture must not pass for a live one. */
+function fallSilent() {
+  told.connected = false;
+  viewer.update?.();
+}
+
 async function take(data) {
-  let at = 4 + new DataView(data).getUint32(0, true);
+  clearTimeout(silence);
+  silence = setTimeout(fallSilent, SILENT_MS);
+  const at = 4 + new DataView(data).getUint32(0, true);
   const news = JSON.parse(new TextDecoder().decode(new Uint8Array(data, 4, at - 4)));
   // Another run now answers at this address, with tiles of its own.
-  if (told.rig && news.sections.rig && JSON.stringify(told.rig) !== JSON.stringify(news.sections.rig)) {
-    return location.reload();
-  }
-  const bitmaps = await Promise.all(
-    news.tiles.map(({ bytes }) => bytes && createImageBitmap(new Blob([data.slice(at, (at += bytes))]))),
-  );
+  if (told.rig && news.sections.rig && news.sections.rig.run !== told.rig.run) return location.reload();
+  const picture = at < data.byteLength && (await createImageBitmap(new Blob([data.slice(at)])));
   Object.assign(told, news.sections, { connected: socket.readyState === WebSocket.OPEN });
   errors.push(...news.errors);
   errors.splice(0, errors.length - ERRORS_KEPT);
   hearRig(told.rig);
-  news.tiles.forEach((tile, index) => {
-    if (news.view === viewer.view) viewer.draw?.(tile, bitmaps[index]);
-    bitmaps[index]?.close?.();
-  });
+  if (news.view === viewer.view) news.tiles.forEach((tile) => viewer.draw?.(tile, picture));
+  if (picture) picture.close();
   if (news.errors.length || Object.keys(news.sections).length) viewer.update?.();
   if (told.comparing && !wasComparing && viewer.followsComparisons) location.hash = "compare";
   wasComparing = told.comparing;

@@ -1,6 +1,6 @@
 // The Record tab: every stream with its health, the keys, and an earlier start to match.
 import { Controls, recorderState, redraw } from "./controls.js";
-import { api, badge, button, h, request, useStyle } from "./dom.js";
+import { api, badge, button, h, request, toast, useStyle } from "./dom.js";
 import { rig as rigHeard, stopWatching, told, watch } from "./live.js";
 import { Tile } from "./tiles.js";
 
@@ -29,7 +29,9 @@ class Overlay {
     this.name.textContent = episode ? count + episode : "none";
     for (const [, canvas] of this.canvases) canvas.hidden = true;
     for (const [role, canvas] of episode ? this.canvases : []) {
-      const response = await request(`starts/picture?${new URLSearchParams({ episode, role })}`);
+      const asked = request(`starts/picture?${new URLSearchParams({ episode, role })}`);
+      const response = await asked.catch((error) => toast(error.message, "warn"));
+      if (!response) continue;
       const bitmap = await createImageBitmap(await response.blob());
       if (this.chosen !== episode) return;
       Object.assign(canvas, { width: bitmap.width, height: bitmap.height, hidden: false });
@@ -63,13 +65,14 @@ export async function mount(panel) {
   }
   const overlay = new Overlay(Object.fromEntries(rig.cameras.map((role) => [role, tiles[role]])));
   const [state, health, warning, counts] = [h(".state"), h(".buttons.health"), h(".warnings"), h(".figures")];
-  const controls = new Controls();
+  const [controls, jog] = [new Controls(), h("p.jog")];
   panel.append(
     h(".live", {},
       h("header.task", {}, h("div", {}, h("p.quiet", {}, rig.task), h("h1", {}, rig.instruction || rig.task)), state),
       h(".streams", {}, Object.values(tiles).map((tile) => tile.element)),
-      health, warning, controls.element, counts, rig.cameras.length > 0 && overlay.element,
+      health, warning, counts, rig.cameras.length > 0 && overlay.element, jog,
     ),
+    controls.element,
   );
 
   function showHealth() {
@@ -92,10 +95,11 @@ export async function mount(panel) {
   const viewer = {
     view: "record",
     followsComparisons: true,
-    draw: ({ role }, bitmap) => (bitmap ? tiles[role].draw(bitmap) : tiles[role].blank("no frames")),
+    draw: ({ role, box }, picture) => (box ? tiles[role].draw(picture, box) : tiles[role].blank("no frames")),
     update() {
       controls.update();
       showHealth();
+      redraw(jog, told.operator?.jog_help, () => told.operator?.jog_help);
     },
   };
   const keys = { ArrowLeft: () => overlay.step(-1), ArrowRight: () => overlay.step(1) };

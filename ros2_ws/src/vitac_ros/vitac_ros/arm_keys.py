@@ -80,6 +80,10 @@ class ArmKeys:
     def may_move(self) -> bool:
         return self.is_enabled or self.state == "homing"
 
+    @property
+    def awaits_reply(self) -> bool:
+        return bool(self._calls)
+
     def stop(self) -> None:
         if self.STOP in self._clients:
             self._call(self.STOP)

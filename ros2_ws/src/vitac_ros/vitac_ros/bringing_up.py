@@ -1,6 +1,5 @@
 """Starts a rig's drivers, and activates its gripper."""
 
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,9 +22,7 @@ def bring_up(rig: Rig | str | Path) -> None:
         raise VitacError(f"rig {rig.name!r} has no `driver`, so there is nothing to start")
     with suppress(KeyboardInterrupt), Launcher(graph + transform_processes(rig)) as launcher:
         say(f"started {', '.join(process.name for process in graph)}; Ctrl-C stops them")
-        while True:
-            launcher.check()
-            time.sleep(0.1)
+        launcher.wait()
 
 
 def activate_gripper(rig: Rig | str | Path) -> str:

@@ -1,6 +1,5 @@
 """Live comparison: a policy on the rig, with the world model imagining beside it."""
 
-import time
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -108,6 +107,4 @@ def run_world_model(rig: Rig | str | Path, model: str | Path, policy: str | None
     graph = [node_process("world_model", rig, _model_settings(rig, model, policy))]
     with suppress(KeyboardInterrupt), Launcher(graph) as launcher:
         say(f"on the rig's computer, run `vitac compare RIG {REMOTE} POLICY`; Ctrl-C stops this")
-        while True:
-            launcher.check()
-            time.sleep(0.1)
+        launcher.wait()

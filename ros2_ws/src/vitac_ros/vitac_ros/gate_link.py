@@ -3,7 +3,6 @@
 Each message is one JSON object in a `std_msgs/String`, so that a command is never half there.
 """
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from rclpy.node import Node
 
 from vitac_bringup.gate import Request, Source, State
 from vitac_ros.intake import Intake
+from vitac_ros.node import repeating
 from vitac_ros.outlet import Outlet
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.codec import Message
@@ -151,16 +151,5 @@ class GateLink:
     @contextmanager
     def beating(self) -> Iterator["GateLink"]:
         """Beats from a thread, so that thinking is not taken for death."""
-        ended = threading.Event()
-
-        def beat() -> None:
-            while not ended.wait(HEARTBEAT_S):
-                self.beat()
-
-        thread = threading.Thread(target=beat, daemon=True)
-        thread.start()
-        try:
+        with repeating(self.beat, HEARTBEAT_S):
             yield self
-        finally:
-            ended.set()
-            thread.join()

@@ -112,6 +112,12 @@ class Launcher:
         if self._ended.is_set():
             raise VitacError("the process that keeps the rig's nodes was stopped")
 
+    def wait(self) -> None:
+        """Until a process fails, or Ctrl-C."""
+        while True:
+            self.check()
+            self._ended.wait(0.1)
+
     def _failure(self, index: int) -> VitacError:
         log, code = self._logs[index], self._codes.get(index, 1)
         if log.cause:

@@ -42,7 +42,7 @@ def _images(rig: Rig) -> dict[str, dict[str, str]]:
 
 
 def rviz_layout(rig: Rig) -> dict[str, Any]:
-    def display(kind: str, name: str, topic: str = "", **more: Any) -> dict[str, Any]:
+    def display(kind: str, name: str, topic: str = "", /, **more: Any) -> dict[str, Any]:
         # Best effort hears every publisher, and never makes one wait.
         heard = {"Topic": {"Value": topic, "Reliability Policy": "Best Effort"}} if topic else {}
         return (
@@ -82,7 +82,7 @@ def rviz_layout(rig: Rig) -> dict[str, Any]:
 
 def foxglove_layout(rig: Rig) -> dict[str, Any]:
     """A panel's id is its type, `!`, and any name."""
-    rows = [
+    rows: list[dict[str, Any]] = [
         {
             f"Image!{row}_{role}": {"imageMode": {"imageTopic": topic}}
             for role, topic in images.items()
@@ -91,7 +91,7 @@ def foxglove_layout(rig: Rig) -> dict[str, Any]:
     ]
     in_space = *_poses(rig).values(), rig.resolve(topics.IMAGINED_POSES)
     errors = [f"{rig.resolve(topics.error_topic(role))}.data" for role in rig.streams]
-    below = {
+    below: dict[str, Any] = {
         "3D!rig": {
             "followTf": rig.arm.base_frame,
             "cameraState": {"distance": 1.5},

@@ -131,6 +131,24 @@ def _variables(variables: dict[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
+@contextmanager
+def repeating(act: Callable[[], None], every_s: float) -> Iterator[None]:
+    """Calls it from a thread of its own, which has ended when the block has."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(every_s):
+            act()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
 def spin_once(node: Node, timeout_s: float = LONGEST_WAIT_S) -> None:
     """Runs at most one callback."""
     assert node.executor

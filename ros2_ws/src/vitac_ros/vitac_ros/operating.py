@@ -102,7 +102,8 @@ class Operator:
             self._tabs.stopped(time.monotonic())
         words = list(filter(None, (parse(Word, message) for message in self._intake.drain())))
         self._was_stopped |= ArmKeys.STOP in (*typed, *(word.key for word in words))
-        self._take(typed + self._tabs.pressed(words, self.arm.may_move, time.monotonic()))
+        may_move = self.arm.may_move or self.arm.awaits_reply
+        self._take(typed + self._tabs.pressed(words, may_move, time.monotonic()))
         self._hear_replies()
         if self._presses and self._may_send(self._presses[0]):
             if (key := self._presses.popleft()) in QUIT:

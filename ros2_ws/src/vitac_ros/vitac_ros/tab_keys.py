@@ -59,14 +59,16 @@ class TabKeys:
         self.in_charge, self._stopped_s = "", now_s
 
     def pressed(self, words: list[Word], may_move: bool, now_s: float) -> str:
-        """The keys that count. `may_move` is whether the arm is enabled or on its way home."""
+        """The keys that count. `may_move` is whether the arm is in use, or is being asked to be."""
         keys = "".join(self._hear(word, now_s) for word in words)
         if self.in_charge and now_s - self._seen_s > self._silent_s:
             self._tell("the tab that had the arm is closed, hidden or stalled; stopping the arm")
             keys += STOP
         if STOP in keys:
             self.stopped(now_s)
-        elif not may_move and now_s - self._moved_s > self._silent_s:
+        elif may_move:
+            self._moved_s = now_s
+        elif now_s - self._moved_s > self._silent_s:
             self.in_charge = ""
         return keys
 

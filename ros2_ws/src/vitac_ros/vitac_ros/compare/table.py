@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from vitac_ros.compare.trial import IMAGINED_FOLDER
+from vitac_ros.compare import IMAGINED_FOLDER
 from vitac_wm.episodes import Episode, Outcome, PolicyInfo
 from vitac_wm.errors import VitacError
 from vitac_wm.evaluation.agreement import Trial, majority, summarise

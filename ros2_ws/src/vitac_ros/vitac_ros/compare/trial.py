@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from vitac_ros.compare import IMAGINED_FOLDER
 from vitac_ros.compare.packets import PACKET, Packet, StepErrors, unpack
 from vitac_ros.plans import Trial
 from vitac_ros.topics import FREE
@@ -19,8 +20,6 @@ from vitac_wm.errors import VitacError
 from vitac_wm.evaluation.agreement import majority
 from vitac_wm.imagination.saving import write_imagined
 from vitac_wm.rig.schema import SECOND_NS
-
-IMAGINED_FOLDER = "imagined"
 
 
 class Surprise(BaseModel):
@@ -67,6 +66,13 @@ class LiveTrial:
 
     def _seconds(self, time_ns: int) -> float:
         return round((time_ns - self.told.first_ns) / SECOND_NS, 2)
+
+    def spans(self, time_ns: int) -> bool:
+        """After a stop the arm leaves the rest of its plan undone, which is no surprise."""
+        ended_s = self.status.ended_s
+        return time_ns > self.told.first_ns and (
+            ended_s is None or self._seconds(time_ns) <= ended_s
+        )
 
     def note_errors(self, step: StepErrors) -> bool:
         """Whether a new surprise begins with this step."""

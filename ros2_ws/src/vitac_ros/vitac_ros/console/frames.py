@@ -18,11 +18,11 @@ from vitac_wm.geometry.actions import RobotState
 from vitac_wm.geometry.images import Size, fit_image, size_of
 from vitac_wm.rig import Rig, channels
 from vitac_wm.rig.schema import SECOND_NS
-from vitac_wm.viewer.pictures import jpeg, shown_size, with_contact
+from vitac_wm.viewer.pictures import shown_size, with_contact
 
 RECORD = "record"
 VIEWS = RECORD, topics.SHADOW, *topics.FREE
-LONGEST_SIDE, QUALITY = 480, 88
+LONGEST_SIDE = 480
 MOST_SHOWN_HZ = 15.0
 STALE_NS = SECOND_NS
 # A chunk's first frames cannot be imagined in time. The one before stands in, and says so.
@@ -35,6 +35,7 @@ class Frame(NamedTuple):
     role: str
     step: int  # the rig's, nearest to its capture
     message: Message
+    fitted: np.ndarray | None = None  # at the model's size, if that was needed already
 
 
 def as_shown(rig: Rig) -> Rig:
@@ -61,7 +62,7 @@ class Frames:
         }
         self._real: dict[str, Frame] = {}
         self._imagined: dict[tuple[str, str], dict[int, Frame]] = defaultdict(dict)
-        self._pictures: dict[tuple[str, bool], tuple[Frame, bytes]] = {}
+        self._pictures: dict[tuple[str, bool], tuple[Frame, np.ndarray]] = {}
         self._references: dict[str, Reference] = {}
         self._measured_s = 0.0
         self._state: RobotState | None = None
@@ -89,8 +90,9 @@ class Frames:
                 run, role = self._runs[message.topic]
                 kept, step = self._imagined[run, role], self._nearest(codec.stamp_ns(message.data))
                 kept[step] = Frame(role, step, message)
-                if len(kept) > MOST_STEPS_KEPT:
-                    del kept[next(iter(kept))]
+                oldest = self._real[role].step - MOST_STEPS_OLD if role in self._real else 0
+                while kept and (len(kept) > MOST_STEPS_KEPT or min(kept) < oldest):
+                    del kept[min(kept)]
             elif codec.has_joints(message.data, self._rig.gripper.joint_names):
                 width_m = self._codec.decode_value(self._channels["gripper"], message)
                 self._state = RobotState(np.eye(4), width_m)
@@ -98,12 +100,13 @@ class Frames:
     def _add_real(self, role: str, message: Message) -> None:
         channel = self._channels[role]
         captured_ns = (channel.trusts_stamp and codec.stamp_ns(message.data)) or message.received_ns
-        self._real[role] = Frame(role, self._nearest(captured_ns - channel.latency_ns), message)
+        step, image = self._nearest(captured_ns - channel.latency_ns), None
         if self._is_felt(role):
             image = fit_image(codec.decode_image(message), self.sizes[role])
             self._tracker.add(Observation({role: image}, self._state))
             if time.monotonic() - self._measured_s > REFERENCES_EVERY_S:
                 self._references, self._measured_s = self._tracker.references, time.monotonic()
+        self._real[role] = Frame(role, step, message, image)
 
     def _nearest(self, time_ns: int) -> int:
         return self._rig.first_step_from(time_ns - self._rig.step_time_ns(1) // 2)
@@ -122,23 +125,22 @@ class Frames:
                 tiles["imagined", role] = next((kept[n] for n in steps if n in kept), None)
         return tiles
 
-    def picture(self, frame: Frame, view: str) -> bytes:
-        """JPEG, made once for all tabs. Empty if the frame cannot be read."""
+    def picture(self, frame: Frame, view: str) -> np.ndarray | None:
+        """Made once for all tabs. None if the frame cannot be read."""
         is_compared = view != RECORD and frame.role in self.sizes
         key = frame.message.topic, is_compared
         if key not in self._pictures or self._pictures[key][0] is not frame:
             try:
-                image = codec.decode_image(frame.message)
+                image = frame.fitted if is_compared else None
+                image = codec.decode_image(frame.message) if image is None else image
             except VitacError:
-                return b""
+                return None
             if is_compared:
                 image = fit_image(image, self.sizes[frame.role])
                 image = with_contact(image, self._references.get(frame.role))
-            self._pictures[key] = frame, small_jpeg(image)
+            self._pictures[key] = frame, shrunk(image)
         return self._pictures[key][1]
 
 
-def small_jpeg(image: np.ndarray) -> bytes:
-    """A model's few pixels are shown enlarged, and a codec's errors with them."""
-    size = shown_size(size_of(image), LONGEST_SIDE)
-    return jpeg(fit_image(image, size), QUALITY if max(size) > LONGEST_SIDE / 2 else 97)
+def shrunk(image: np.ndarray) -> np.ndarray:
+    return fit_image(image, shown_size(size_of(image), LONGEST_SIDE))

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from aiohttp import web
 
-from vitac_ros.compare.trial import IMAGINED_FOLDER
-from vitac_ros.console.frames import small_jpeg
+from vitac_ros.compare import IMAGINED_FOLDER
+from vitac_ros.console.frames import shrunk
 from vitac_wm.episodes import Episode
 from vitac_wm.episodes.dataset import episode_paths
 from vitac_wm.errors import VitacError
+from vitac_wm.viewer.pictures import jpeg
 
 
 def real_episodes(folder: Path) -> dict[str, Path]:
@@ -32,7 +33,7 @@ def add_starts(app: web.Application, folder: Path) -> None:
         episode = Episode(path)
         for step in islice(episode.steps([role]), round(episode.rig.rate_hz)):
             if role in step.observation.images:
-                return small_jpeg(step.observation.images[role])
+                return jpeg(shrunk(step.observation.images[role]))
         raise VitacError(f"{name} has no frame of {role} in its first second")
 
     async def names(_: web.Request) -> web.Response:

@@ -1,6 +1,6 @@
 """The tabs' websockets. A tab gets more only once it has drawn what it has, so none can pile up.
 
-To a tab goes one binary message: the length of a JSON header, the header, then the pictures.
+To a tab goes one binary message: the length of a JSON header, the header, then one JPEG.
 """
 
 import asyncio
@@ -18,11 +18,15 @@ from pydantic import BaseModel, Field, ValidationError
 from vitac_ros.console.frames import VIEWS, Frame, Frames
 from vitac_ros.tab_keys import Word
 from vitac_wm.errors import VitacError
+from vitac_wm.geometry.images import size_of
+from vitac_wm.viewer.pictures import Strip, jpeg
 
 # Two, so that a tunnel's round trip does not set the frame rate.
 UNDRAWN_MESSAGES = 2
 MOST_TABS, LONGEST_MESSAGE = 32, 1024
 ERRORS_KEPT = 300
+# A small model's few pixels are shown enlarged, and a codec's errors with them.
+QUALITY, QUALITY_ENLARGED, ENLARGED_UP_TO_PX = 85, 97, 128
 
 
 class FromTab(BaseModel, extra="forbid"):
@@ -112,17 +116,28 @@ class Tabs:
         unsent = min(self._error_count - tab.errors_sent, len(self._errors))
         errors = list(self._errors)[-unsent:] if unsent else []
         shown = self._frames.shown(tab.view)
-        tiles, pictures = [], []
-        for (row, role), frame in shown.items():
-            if tab.tiles.get((row, role), ...) is not frame:
-                pictures.append(self._frames.picture(frame, tab.view) if frame else b"")
-                about = frame and {"step": frame.step, "sent_ms": frame.message.sent_ns / 1e6}
-                tiles.append(
-                    {"row": row, "role": role, "bytes": len(pictures[-1]), **(about or {})}
-                )
-        if not (sections or errors or tiles):
+        changed = {key: new for key, new in shown.items() if tab.tiles.get(key, ...) is not new}
+        if not (sections or errors or changed):
             return b""
         tab.sections, tab.errors_sent, tab.tiles = told, self._error_count, shown
+        tiles, picture = self._drawn(changed, tab.view)
         news = {"view": tab.view, "sections": sections, "errors": errors, "tiles": tiles}
         header = json.dumps(news).encode()
-        return b"".join([struct.pack("<I", len(header)), header, *pictures])
+        return struct.pack("<I", len(header)) + header + picture
+
+    def _drawn(
+        self, frames: dict[tuple[str, str], Frame | None], view: str
+    ) -> tuple[list[dict[str, Any]], bytes]:
+        """One picture with a box for each tile, since a browser pays for each that it decodes."""
+        tiles: dict[str, dict[str, Any]] = {}
+        images = {}
+        for (row, role), frame in frames.items():
+            tiles[name := f"{row} {role}"] = {"row": row, "role": role}
+            if frame and (image := self._frames.picture(frame, view)) is not None:
+                tiles[name] |= {"step": frame.step, "sent_ms": frame.message.sent_ns / 1e6}
+                images[name] = image
+        strip = Strip({name: size_of(image) for name, image in images.items()})
+        for name, box in strip.boxes.items():
+            tiles[name]["box"] = box
+        quality = QUALITY_ENLARGED if strip.size[1] <= ENLARGED_UP_TO_PX else QUALITY
+        return list(tiles.values()), jpeg(strip.draw(images, {}), quality) if images else b""

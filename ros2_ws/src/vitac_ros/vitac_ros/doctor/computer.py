@@ -18,7 +18,7 @@ from vitac_wm.rig import Rig
 
 REALTIME_FLAG = Path("/sys/kernel/realtime")
 BYTES_PER_PROCESS = 18e6
-OTHER_PROCESSES = 7  # arm, leader, gripper, recorder, policy, world model and the operator's
+OTHER_PROCESSES = 9  # arm, leader, gripper, recorder, policy, compare, model, console, operator
 DISK_TRIAL_BYTES, DISK_TRIAL_S = 256_000_000, 1.5
 DISK_MARGIN = 1.5
 

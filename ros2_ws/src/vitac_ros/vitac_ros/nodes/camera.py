@@ -18,7 +18,7 @@ from vitac_ros.outlet import Outlet
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.codec import Message
 from vitac_wm.episodes.steps import optical_frame
-from vitac_wm.errors import VitacError
+from vitac_wm.errors import VitacError, install_hint
 from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import Intrinsics
@@ -54,7 +54,7 @@ class CameraNode:
                 time.sleep(WATCH_EVERY_S)
         failure = feed.failure
         if isinstance(failure, ImportError):
-            fix = f'in the clone, run pip install ".[{self._stream.driver}]"'
+            fix = install_hint(str(self._stream.driver))
             raise VitacError(f"{self._role}: its SDK does not load ({failure}); {fix}")
         raise VitacError(f"{self._role}: {failure}") if isinstance(failure, VitacError) else failure
 

@@ -87,10 +87,14 @@ class CompareNode:
         if not (self._policy and self._outputs.are_heard):
             raise VitacError("imagined frames do not reach the other nodes")
 
+    def _awaits_verdict(self) -> bool:
+        trial = self._trial.status if self._trial else None
+        return bool(
+            self._model and self._model.policy and trial and not (trial.verdict or trial.trouble)
+        )
+
     def _check_saved(self) -> None:
-        trial = self._trial and self._trial.status
-        is_free = self._model and self._model.policy and self._pace != "silent"
-        if self.archive.unsaved or (is_free and trial and not (trial.verdict or trial.trouble)):
+        if self.archive.unsaved or (self._awaits_verdict() and self._pace != "silent"):
             raise VitacError("the last trial's imagined runs are not saved yet")
 
     def poll(self) -> None:
@@ -138,6 +142,8 @@ class CompareNode:
         if not (told := parse(Trial, message)):
             return
         if not self._trial or self._trial.told.first_ns != told.first_ns:
+            if self._awaits_verdict():
+                say("warning: the last trial has no imagined verdict; `vitac evaluate` can add it")
             self._trial = LiveTrial(self._trial.status.number + 1 if self._trial else 1, told)
         self._trial.hear(told)
 
@@ -159,9 +165,10 @@ class CompareNode:
             self._shadow = [*self._shadow[: packet.ahead - 1], *steps]
             self._outputs.poses(self._shadow, packet.after_ns)
         elif packet.errors:
+            if not (trial and trial.spans(packet.errors.time_ns)):
+                return
             self._outputs.errors(packet.errors)
-            is_this_trials = trial and packet.errors.time_ns > trial.told.first_ns
-            if trial and is_this_trials and trial.note_errors(packet.errors):
+            if trial.note_errors(packet.errors):
                 seconds = trial.status.surprises[-1].seconds
                 say(f"surprise at {seconds:.1f} s: {packet.errors.reason}")
         elif trial and self._model and packet.after_ns == trial.told.first_ns:

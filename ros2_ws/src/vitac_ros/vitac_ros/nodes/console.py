@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import cv2
 from aiohttp import web
@@ -69,6 +70,7 @@ class ConsoleNode:
         )
         self._drawn_s = self._operator_s = -math.inf
         self.tabs.sections["rig"] = {
+            "run": uuid4().hex,
             "task": settings.task,
             "instruction": settings.instruction,
             "rate_hz": rig.rate_hz,
@@ -95,6 +97,7 @@ class ConsoleNode:
             if now_s - self._operator_s > SILENT_S:
                 sections["operator"] = None
             sections["comparing"] = bool(self._told.publishers[self._rig.resolve(topics.ERRORS)])
+            sections["second"] = int(now_s)  # so that a tab can tell quiet from a dead link
             self.tabs.wake()
             await asyncio.sleep(WATCHED_POLL_S if self.tabs.views else UNWATCHED_POLL_S)
 

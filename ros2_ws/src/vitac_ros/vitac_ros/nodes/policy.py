@@ -92,7 +92,7 @@ class RigEnvironment:
     def waited(self) -> list[Step]:
         """The steps that closed while the policy thought."""
         steps = self._counted(self._live.poll())
-        if steps and self._live.lacks(steps[-1].observation):
+        if steps and not steps[-1].observation.state:  # the first action may depend on it
             steps += self.next_steps(whole=True)
         self._on_pause(len(steps))
         return steps
@@ -101,7 +101,7 @@ class RigEnvironment:
         if not all(action.is_finite() for action in chunk):
             raise VitacError("the policy asked for an action that is not a number")
         self._outlet.publish([encode_plan(self._rig, chunk[:count], self._latest_ns)])
-        steps = []
+        steps: list[Step] = []
         for number, action in enumerate(chunk[:count], 1):
             self._link.check(self._grant)
             self._link.send(self._grant, action)

@@ -5,11 +5,9 @@ Shadow comes first: a free trial gives way to it between model calls.
 
 import os
 import socket
-import threading
 import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +26,7 @@ from vitac_ros.compare.packets import (
     unpack,
 )
 from vitac_ros.intake import Intake
-from vitac_ros.node import run, spin_once
+from vitac_ros.node import repeating, run, spin_once
 from vitac_ros.outlet import Outlet
 from vitac_ros.triggers import serve
 from vitac_wm.episodes import Observation, Step, codec
@@ -85,7 +83,6 @@ class WorldModelNode:
         self._expected_from = self._expected_to = self._checked = self._ordered_ns = 0
         self._is_warm = False
         serve(node, topics.MODEL_CLOCK, time.time_ns)
-        threading.Thread(target=self._announce, daemon=True).start()
 
     def _free_policy(self, settings: Settings) -> Policy | None:
         try:
@@ -101,13 +98,9 @@ class WorldModelNode:
         self._status.policy = policy_info(settings.policy, self._rig, policy=policy)
         return policy
 
-    def _announce(self) -> None:
-        """From a thread, so that a slow model is not taken for a dead one."""
-        with suppress(Exception):  # the node has been destroyed
-            while True:
-                self._status.is_ready = self._is_warm and self._outlet.subscribers(self._topic) > 0
-                self._outlet.publish_text(self._status_topic, self._status.model_dump_json())
-                time.sleep(STATUS_EVERY_S)
+    def announce(self) -> None:
+        self._status.is_ready = self._is_warm and self._outlet.subscribers(self._topic) > 0
+        self._outlet.publish_text(self._status_topic, self._status.model_dump_json())
 
     def poll(self) -> None:
         self._follow_rig()
@@ -207,9 +200,11 @@ def main(node: Node, rig: Rig, fields: dict[str, Any]) -> None:
     os.nice(5)
     torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // 2))
     model_node = WorldModelNode(node, rig, Settings(**fields))
-    while True:
-        model_node.poll()
-        spin_once(node, POLL_S)
+    # From a thread, so that a slow model is not taken for a dead one.
+    with repeating(model_node.announce, STATUS_EVERY_S):
+        while True:
+            model_node.poll()
+            spin_once(node, POLL_S)
 
 
 if __name__ == "__main__":
