@@ -12,7 +12,7 @@ from vitac_wm.errors import VitacError, unknown
 from vitac_wm.geometry.images import Size
 from vitac_wm.model.config import ModelConfig, StreamInput
 from vitac_wm.rig import Rig
-from vitac_wm.rig.schema import Controller, Role, StreamKind, Transform
+from vitac_wm.rig.schema import Controller, Role, Side, StreamKind, Transform
 
 CONFIG_FILE = "policy.json"
 WEIGHTS_FILE = "policy.safetensors"
@@ -23,8 +23,8 @@ HORIZON = 24
 
 class PolicyInput(BaseModel, frozen=True):
     kind: StreamKind
-    size: Size  # what the network takes
-    source_size: Size  # what the demonstrations held
+    size: tuple[Side, Side]  # what the network takes
+    source_size: tuple[Side, Side]  # what the demonstrations held
 
     def takes(self, size: Size) -> bool:
         """Whether such a picture, once fitted, shows the same view in as much detail."""

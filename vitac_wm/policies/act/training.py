@@ -25,7 +25,7 @@ from vitac_wm.policies.act.examples import Examples, redraw
 from vitac_wm.policies.act.network import ActNetwork
 from vitac_wm.policies.act.nudges import WristCamera
 from vitac_wm.policies.act.policy import ActPolicy, load_act
-from vitac_wm.policies.act.selection import config_for, skills_after, worth_imitating
+from vitac_wm.policies.act.selection import config_for, skills_after, source_size, worth_imitating
 from vitac_wm.progress import say
 from vitac_wm.training.cache import cache_episodes
 from vitac_wm.training.loop import Stage, optimise
@@ -65,8 +65,6 @@ def train_policy(
     preset = preset or ("base" if best_device().type == "cuda" else "tiny")
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    if not (steps or minutes):
-        steps = PRESETS[preset].steps
     model_config, start = read_config(model) if model else None, load_act(init) if init else None
     episodes = worth_imitating(open_dataset(*data, imagined=True), dreams, rollouts)
     config = (
@@ -74,6 +72,9 @@ def train_policy(
         if start
         else config_for(episodes, PRESETS[preset], touch is not False, model_config)
     )
+    if not (steps or minutes):
+        alike = (p for p in PRESETS.values() if p.architecture == config.architecture)
+        steps = next(alike, PRESETS[preset]).steps
     config.executed_steps = executed_steps or config.executed_steps
     _check_data(config, episodes, touch, init)
     if model_config:
@@ -132,6 +133,9 @@ def _check_data(
         config.check_fits(episode.rig, episode.path)
         if missing := config.streams.keys() - episode.roles:
             raise VitacError(f"the policy needs {min(missing)}, but {episode.path} has none")
+        for role in config.streams:
+            if not episode.rig.streams[role].stored_size:
+                config.check_size(role, source_size(episode, role), episode.path)
 
 
 def _wrist_camera(config: PolicyConfig, episode: Episode) -> WristCamera | None:
