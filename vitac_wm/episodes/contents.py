@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -88,11 +89,16 @@ class Contents:
         self.topics: dict[int, BagTopic] = {}  # by channel, as their messages are met
         self.damage: list[Damage] = []
         self.nameless: Counter[int] = Counter()  # messages whose channel was declared in damage
-        self._declared = _Declarations()
         self._doubtful = _Declarations()
-        for opcode, content in file.summary or ():
+
+    @cached_property
+    def _declared(self) -> _Declarations:
+        """Read when needed: listing a data set needs none, and would take twice as long."""
+        declared = _Declarations()
+        for opcode, content in self.file.summary or ():
             with suppress(*MALFORMED):
-                self._declared.add(opcode, content)
+                declared.add(opcode, content)
+        return declared
 
     def indexed(self, opcode: int) -> Iterator[Record]:
         """The metadata or attachment records: through the file's index, or else by walking it."""

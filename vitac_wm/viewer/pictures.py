@@ -1,6 +1,7 @@
 """Frames as the page shows them: shrunk, with contact in red, and a row's side by side."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -25,14 +26,16 @@ def with_contact(image: np.ndarray, reference: Reference | None) -> np.ndarray:
     """Contact is tinted and outlined, so the imprint still shows. The reference is of any size."""
     if reference is None:
         return image
-    if size_of(reference.image) != size_of(image):
-        reference = reference.fit(size_of(image))
-    mask = contact_mask(image, reference)
-    inside = cv2.erode(mask.view(np.uint8), None).view(bool)  # type: ignore[call-overload]
-    marked = image.copy()
-    marked[mask] = RED
-    marked[inside] = RED_SHARE * RED + (1 - RED_SHARE) * image[inside]
-    return marked
+    mask = contact_mask(image, _fitted(reference, size_of(image))).view(np.uint8)
+    red, marked = np.tile(RED, (*mask.shape, 1)), image.copy()
+    cv2.copyTo(red, mask, marked)
+    tinted = cv2.addWeighted(red, RED_SHARE, image, 1 - RED_SHARE, 0)
+    return cv2.copyTo(tinted, cv2.erode(mask, np.ones((3, 3), np.uint8)), marked)
+
+
+@lru_cache(maxsize=16)
+def _fitted(reference: Reference, size: Size) -> Reference:
+    return reference.fit(size)
 
 
 def error_of(imagined: np.ndarray, real: np.ndarray) -> float:

@@ -16,7 +16,7 @@ import numpy as np
 from mcap.opcode import Opcode
 
 from vitac_wm.episodes import Episode, codec
-from vitac_wm.episodes.align import MAX_STAMP_LEAD_NS, Aligner, Selection
+from vitac_wm.episodes.align import MAX_STAMP_LEAD_NS, Aligner, Sample, Selection
 from vitac_wm.episodes.codec import Message
 from vitac_wm.episodes.contents import Contents
 from vitac_wm.episodes.records import FRAME, MALFORMED, Damage, Fields, McapFile, Record
@@ -72,7 +72,7 @@ class Reel:
             for head in heads.values():
                 aligner.add(head.message)
             chosen = aligner.close(number).samples
-            samples = {
+            samples: dict[str, tuple[Sample, ...]] = {
                 role: (sample._replace(message=whole),)
                 for role, (sample,) in chosen.items()
                 if (whole := self._whole(heads[id(sample.message)]))
@@ -81,7 +81,7 @@ class Reel:
 
     @cached_property
     def _stamps(self) -> dict[tuple[str, int], Head]:
-        found = {}
+        found: dict[tuple[str, int], Head] = {}
         for start in self._chunks[:, 2].tolist():
             with self._lock:
                 heads = [h for h in self._heads(start) if h.message.topic in self._extra_topics]
@@ -106,7 +106,8 @@ class Reel:
     @cached_property
     def sizes(self) -> dict[str, Size]:
         """As the pictures are, since a rig need not say."""
-        roles, steps, found = self.episode.roles, self.episode.summary.steps, {}
+        roles, steps = self.episode.roles, self.episode.summary.steps
+        found: dict[str, Size] = {}
         for step in range(0, steps, max(1, steps // STEPS_SEARCHED)):
             found |= {role: size_of(image) for role, image in self.images(step).items()}
             if len(found) == len(roles):

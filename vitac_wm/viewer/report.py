@@ -98,11 +98,6 @@ def film(
     frames = iter(frames)
     first = next(frames, {})
     strip = Strip(sizes or {role: size_of(image) for role, image in first.items()}, LONGEST_SIDE)
-    references = {
-        role: reference.fit(strip.boxes[role][2:])
-        for role, reference in (references or {}).items()
-        if reference and role in strip.boxes
-    }
     missing: dict[str, list[int]] = {role: [] for role in strip.boxes}
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as video:
@@ -114,7 +109,7 @@ def film(
         for step, images in enumerate(chain([first], frames)):
             for role in missing.keys() - images.keys():
                 missing[role].append(step)
-            picture = av.VideoFrame.from_ndarray(strip.draw(images, references), "rgb24")
+            picture = av.VideoFrame.from_ndarray(strip.draw(images, references or {}), "rgb24")
             video.mux(stream.encode(picture))
         video.mux(stream.encode())
     encoded = base64.b64encode(file.getvalue()).decode()

@@ -27,7 +27,10 @@ class _Change(BaseModel, extra="forbid"):
 
 def add_review(app: web.Application, place: str | Path, models: Sequence[Predictor] = ()) -> None:
     """`place` is an episode or a folder, which may still be empty or absent."""
-    review = _Review(Catalogue(Path(place)), models)
+    catalogue = Catalogue(Path(place))
+    # The list is read while the browser is still being opened.
+    threading.Thread(target=catalogue.entries, daemon=True).start()
+    review = _Review(catalogue, models)
     app.add_routes(
         [
             web.get("/review/episodes", review.entries),
