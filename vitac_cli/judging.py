@@ -44,7 +44,9 @@ def judge(
     from vitac_wm.imagination.judge.fitting import fit_judge
 
     folder, config = fit_judge(model, data, out=out, steps=steps, seed=seed)
-    shown = config.model_dump(include={"tasks", "threshold", "held_out", "held_out_by_task"})
+    shown = config.model_dump(
+        include={"tasks", "threshold", "plausible_share", "held_out", "held_out_by_task"}
+    )
     _show({"model": str(folder), "episodes": len(config.trained_on)} | shown, judge_text, as_json)
 
 
@@ -90,8 +92,13 @@ def dream(
     per_start: PerStart = 1,
     tries: Tries = None,
     noise_mm: Noise = 1.5,
-    executed_steps: Annotated[int | None, Option(help="Of each chunk; by default all.")] = None,
-    pause_ms: Annotated[float, Option(help="How long the arm holds before each chunk.")] = 0.0,
+    executed_steps: Annotated[
+        int | None, Option(help="Of each chunk; by default as in this policy's trial, or all.")
+    ] = None,
+    pause_ms: Annotated[
+        float | None,
+        Option(help="Before each chunk; by default as in this policy's trial, or none."),
+    ] = None,
     keep_rejected: Annotated[
         bool, Option("--keep-rejected", help="Write the others too, as failures, to review.")
     ] = False,
@@ -104,7 +111,13 @@ def dream(
     from vitac_wm.imagination.dreams import DreamSettings, dream
 
     settings = DreamSettings(
-        per_start, tries, noise_mm, executed_steps, pause_ms / 1000, keep_rejected, seed
+        per_start,
+        tries,
+        noise_mm,
+        executed_steps,
+        pause_ms and pause_ms / 1000,
+        keep_rejected,
+        seed,
     )
     _show(dream(model, policy, starts, out, settings, workers), dream_text, as_json)
 
@@ -119,7 +132,7 @@ def improve(
         Folders, Option(metavar="DIR", help="Real episodes to dream from; by default --data.")
     ] = None,
     rounds: int = 2,
-    steps: Annotated[int, Option(help="Of training, in each round.")] = 1500,
+    steps: Annotated[int, Option(help="Of training, in each round.")] = 1000,
     per_start: PerStart = 1,
     tries: Tries = None,
     noise_mm: Noise = 1.5,

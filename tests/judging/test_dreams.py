@@ -93,6 +93,16 @@ def test_several_processes_dream_the_same(judged, starts, tmp_path, monkeypatch)
         )
 
 
+def test_a_dream_pauses_as_its_trial_did_and_holds_still_meanwhile(judged, tmp_path):
+    write_press(tmp_path, press(DEEP_M), "failure", policy=policy_info(DEEP, RIG, 4, 2))
+    settings = DreamSettings(tries=1, noise_mm=3, keep_rejected=True)
+    dream(judged, DEEP, [tmp_path], tmp_path / "out", settings)
+    (one,) = open_dataset(tmp_path / "out", imagined=True)
+    assert (one.header.policy.executed_steps, one.header.policy.pause_steps) == (4, 2)
+    before, *paused = (step.applied.base_T_tool for step in list(one.steps(()))[6:9])
+    np.testing.assert_allclose(paused, [before] * 2, atol=1e-9)
+
+
 def test_a_dream_ends_soon_after_its_last_move():
     verdict = Verdict(outcome="success", success_probability=1, plausible=True, reason="")
     assert len(trimmed(Rollout(press(DEEP_M, idle=40), verdict), 15).steps) == 9 + 6

@@ -114,9 +114,9 @@ def test_an_object_may_move_or_blink_but_not_vanish():
 
 
 def test_the_threshold_keeps_out_held_out_failures():
-    assert cautious_threshold(np.array([0.1, 0.2])) == 0.5
+    assert cautious_threshold(np.array([0.1, 0.2])) == 0.7
     assert 0.8 < cautious_threshold(np.array([0.1, 0.8])) < 0.85
-    assert cautious_threshold(np.array([0.1] * 300 + [0.99])) == 0.5  # a wrong label
+    assert cautious_threshold(np.array([0.1] * 300 + [0.99])) == 0.7  # a wrong label
 
 
 def test_too_few_labels_are_counted(judged, labelled, tmp_path):

@@ -12,9 +12,8 @@ from vitac_wm.errors import VitacError
 from vitac_wm.evaluation.agreement import Trial, compare_pairs, summarise
 from vitac_wm.evaluation.evaluation_report import MOST_CLIPS, clip_of, write_evaluation_page
 from vitac_wm.imagination.dreamer import NO_START, Dreamer
-from vitac_wm.imagination.rollouts import ROLLOUTS, Rollout, Start, in_batches, seed_for, start_of
+from vitac_wm.imagination.rollouts import ROLLOUTS, Rollout, Start, in_batches, seed_for
 from vitac_wm.imagination.saving import is_dream
-from vitac_wm.policies import typical_pause_steps
 from vitac_wm.progress import say, track
 from vitac_wm.viewer.report import Clip
 
@@ -100,15 +99,13 @@ def _cases(
     dreamers: Sequence[Dreamer], recorded: Sequence[Case], left_out: Counter[str]
 ) -> list[list[Case]]:
     """For each policy: the trials that it ran, and every start that has no outcome."""
-    seen = {
-        "trained the model": set(dreamers[0].model.config.trained_on),
-        "trained the judge": set(dreamers[0].judge.config.trained_on),
-    }
+    model_saw = dreamers[0].model.config.has_seen([episode for episode, _ in recorded])
+    judge_saw = set(dreamers[0].judge.config.trained_on)
     cases: list[list[Case]] = [[] for _ in dreamers]
-    for episode, outcome in recorded:
+    for (episode, outcome), is_seen in zip(recorded, model_saw, strict=True):
         header = episode.header
-        # A replay starts where its parent did, or nearly.
-        reasons = [reason for reason, ids in seen.items() if ids & {header.id, header.parent}]
+        reasons = ["trained the model"] * is_seen
+        reasons += ["trained the judge"] * bool(judge_saw & {header.id, header.parent})
         runners = [
             n for n, d in enumerate(dreamers) if not outcome or d.info.is_same(header.policy)
         ]
@@ -148,7 +145,7 @@ def _imagine(
         jobs: list[tuple[Episode, Start, int]] = []
         for episode in batch:
             made[episode] = []
-            if start := _start(dreamer, episode):
+            if start := dreamer.start(episode):
                 made[episode] += [
                     _reread(dreamer, e) for e in earlier.get(episode.header.id, [])[:count]
                 ]
@@ -160,14 +157,6 @@ def _imagine(
             if keep:
                 dreamer.save(Path(keep), rollout, start, episode)
         yield from made.items()
-
-
-def _start(dreamer: Dreamer, episode: Episode) -> Start | None:
-    """At the trial's own pace, if this policy ran it."""
-    start, ran = start_of(episode, dreamer.model.config), episode.header.policy
-    if start and ran and dreamer.info.is_same(ran):
-        return dreamer.paced(start, ran.executed_steps, typical_pause_steps(episode))
-    return start and dreamer.paced(start, None, 0)
 
 
 def _reread(dreamer: Dreamer, saved: Episode) -> Rollout:

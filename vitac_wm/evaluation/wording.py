@@ -103,7 +103,9 @@ def judge_text(result: Result) -> str:
     ]
     return _paragraphs(
         markdown_table(["held-out endings", "episodes", "accuracy", "false successes"], rows),
-        f"A success needs {result['threshold']:.0%}. The judge is in {result['model']}",
+        f"A success needs {result['threshold']:.0%}. Of the held-out successes, "
+        f"{result['plausible_share']:.0%} stay plausible when the model imagines them whole.",
+        f"The judge is in {result['model']}",
     )
 
 

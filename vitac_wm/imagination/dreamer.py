@@ -8,11 +8,11 @@ from pathlib import Path
 from vitac_wm.episodes import Episode, PolicyInfo
 from vitac_wm.episodes.contact import episode_references
 from vitac_wm.imagination.judge import Judge, load_judge, model_label
-from vitac_wm.imagination.rollouts import Rollout, Start, imagine_together
+from vitac_wm.imagination.rollouts import Rollout, Start, imagine_together, start_of
 from vitac_wm.imagination.saving import write_imagined
 from vitac_wm.model.checkpoint import load_model
 from vitac_wm.model.world_model import WorldModel
-from vitac_wm.policies import load_policy, policy_info
+from vitac_wm.policies import load_policy, pause_steps_of, policy_info, typical_pause_steps
 from vitac_wm.policies.loading import check_fits, check_policy
 from vitac_wm.rollout import Policy
 
@@ -74,6 +74,15 @@ class Dreamer:
             key=key,
         )
 
-    def paced(self, start: Start, executed_steps: int | None, pause_steps: int) -> Start:
-        executed_steps = executed_steps or self.info.executed_steps
-        return replace(start, executed_steps=executed_steps, pause_steps=pause_steps)
+    def start(
+        self, episode: Episode, executed_steps: int | None = None, pause_s: float | None = None
+    ) -> Start | None:
+        """By default at the episode's own pace, if this policy ran it. See `start_of` for None."""
+        ran = episode.header.policy if self.info.is_same(episode.header.policy) else None
+        if pause_s is None:
+            pause_steps = typical_pause_steps(episode) if ran else 0
+        else:
+            pause_steps = pause_steps_of(pause_s, episode.rig)
+        executed_steps = executed_steps or (ran or self.info).executed_steps
+        start = start_of(episode, self.model.config)
+        return start and replace(start, executed_steps=executed_steps, pause_steps=pause_steps)

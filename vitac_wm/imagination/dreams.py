@@ -17,7 +17,7 @@ from vitac_wm.errors import VitacError
 from vitac_wm.files import locked_folder, write_whole
 from vitac_wm.imagination.dreamer import NO_START, Dreamer
 from vitac_wm.imagination.judge.footage import last_move
-from vitac_wm.imagination.rollouts import Rollout, in_batches, seed_for, start_of
+from vitac_wm.imagination.rollouts import Rollout, in_batches, seed_for
 from vitac_wm.imagination.saving import DREAM
 from vitac_wm.policies import pause_steps_of, policy_kind
 from vitac_wm.progress import progress, say
@@ -40,7 +40,7 @@ class DreamSettings:
     tries: int | None = None
     noise_mm: float = NOISE_MM
     executed_steps: int | None = None
-    pause_s: float = 0.0
+    pause_s: float | None = None
     keep_rejected: bool = False
     seed: int = 0
 
@@ -80,7 +80,7 @@ def dream(
     if workers is not None and workers < 1:
         raise VitacError(f"at least 1 worker is needed, not {workers}")
     episodes = open_dataset(*starts)
-    pause_steps_of(settings.pause_s, episodes[0].rig)
+    pause_steps_of(settings.pause_s or 0, episodes[0].rig)
     dreamer = Dreamer.load(model, policy, episodes)
     episodes = dreamer.judgeable(episodes, left_out)
     makers = dreamer.judge.config.model_digest, dreamer.judge.config.digest, dreamer.info.identity
@@ -157,17 +157,12 @@ class _Worker:
         )
         dreamer, settings = self.dreamer, self.settings
         episodes = {key: Episode(path) for key, path in paths.items()}
-        starts = {
-            key: dreamer.paced(
-                start, settings.executed_steps, pause_steps_of(settings.pause_s, e.rig)
-            )
-            for key, e in episodes.items()
-            if (start := start_of(e, dreamer.model.config))
-        }
+        pace = settings.executed_steps, settings.pause_s
+        starts = {key: start for key, e in episodes.items() if (start := dreamer.start(e, *pace))}
         ledgers = {key: Dreamt() for key in episodes}
         for n in range(settings.most_tries):
             wave = [key for key in starts if len(ledgers[key].kept) < settings.per_start]
-            jobs = [(starts[k], seed_for(settings.seed, episodes[k].header.id, n)) for k in wave]
+            jobs = [(starts[k], seed_for(k, n)) for k in wave]
             for key, rollout in zip(
                 wave, dreamer.imagine(jobs, settings.noise_mm / 1000), strict=True
             ):

@@ -7,6 +7,7 @@ import numpy as np
 from vitac_wm.geometry import kinematics, poses
 from vitac_wm.geometry.actions import Action
 from vitac_wm.rig import Rig
+from vitac_wm.rollout import Hold
 
 # Noise that changed every step would only shake the arm, and teach a policy to shake.
 MEMORY_S, SMOOTHING_S = 2.0, 0.3
@@ -25,7 +26,8 @@ class Wander:
         return [self._moved(action) for action in chunk] if self._size_m else chunk
 
     def _moved(self, action: Action) -> Action:
-        if not action.is_finite():
+        # A pause holds the applied command, which has its offset already.
+        if isinstance(action, Hold) or not action.is_finite():
             return action
         kept, lagging = np.exp(-1 / (self._rig.rate_hz * np.array([MEMORY_S, SMOOTHING_S])))
         self._aim = kept * self._aim + np.sqrt(1 - kept**2) * self._rng.normal(size=6)

@@ -59,16 +59,11 @@ def make_example(
     footage = Footage(observations, sizes)
     real = footage.observations
 
-    def rendering(start: int) -> list[Observation]:
+    def rendering(start: int, seed: int | None) -> list[Observation]:
         """The real steps up to `start`, and from there what the model makes of the commands."""
         first, last = real[start].step, real[-1].step
         imagination = Imagination(
-            model,
-            real[start],
-            actions[first],
-            rig=episode.rig,
-            first=real[0],
-            seed=int(rng.integers(2**31)),
+            model, real[start], actions[first], rig=episode.rig, first=real[0], seed=seed
         )
         commands = _held_through_gaps(actions[first + 1 : last + 1], real[start], actions[first])
         imagined = imagination.execute(commands, len(commands))
@@ -82,7 +77,7 @@ def make_example(
         return Footage(of, sizes).moment(-1)
 
     near_end = max(0, len(real) - 1 - HORIZON)
-    short = rendering(near_end)
+    short = rendering(near_end, None)  # the expected future, which is quicker than a sample
     cameras = [role for role in real[-1].images if model.config.streams[role].kind == "camera"]
     cleaned = {r: without_visitors(real[-1].images[r], short[-1].images[r]) for r in cameras}
     last = replace(real[-1], images=real[-1].images | cleaned)
@@ -98,7 +93,7 @@ def make_example(
     example.passing = [ending([drawn(real[n])]) for n in rng.integers(near_end + 1, size=passing)]
     endings = [ending(short)]
     if render_whole:
-        example.whole = Footage(rendering(0), sizes).checked()
+        example.whole = Footage(rendering(0, int(rng.integers(2**31))), sizes).checked()
         endings.append(example.whole[-1])
     example.rendered += [moment for moment in endings if _ends_alike(moment, true)]
     return example

@@ -30,7 +30,7 @@ PASSING_MOMENTS, MOST_PASSING_AN_EPISODE = 1200, 8
 LONGEST_SIDE_PX = 96
 #: The share of held-out failures that may pass the threshold.
 PASSING_FAILURES = 0.01
-THRESHOLDS = (0.5, 0.95)
+THRESHOLDS = (0.7, 0.95)
 COPY_OF_PRETRAINED = "pretrained-judged"
 
 
@@ -184,15 +184,23 @@ def split(
 def calibrate(judge: Judge, held_out: Sequence[Example]) -> None:
     """Sets the threshold and the limits of plausibility, and measures the judge."""
     config = judge.config
-    config.limits = plausibility.fit_limits(
-        [judge.examine(e.whole, e.task)[1] for e in held_out if e.whole and e.succeeded]
-    )
+    doubts = [judge.examine(e.whole, e.task)[1] for e in held_out if e.whole and e.succeeded]
+    limits = config.limits = plausibility.fit_limits(doubts)
+    passing = [all(of[check].max() <= limits[check] for check in of) for of in doubts]
+    config.plausible_share = float(np.mean(passing))
     # For each episode: its real ending's probability, then its rendered ones'.
     scores = [
         judge.network.read([e.real, *e.rendered], config.tasks.index(e.task))[0] for e in held_out
     ]
     truth = np.array([example.succeeded for example in held_out])
-    highest, half = np.array([row.max() for row in scores]), np.arange(len(truth)) % 2
+    # A failure that is imagined whole may truly look like a success, which is the model's error.
+    highest = np.array(
+        [
+            row[:-1].max() if e.whole and e.rendered[-1] is e.whole[-1] else row.max()
+            for row, e in zip(scores, held_out, strict=True)
+        ]
+    )
+    half = np.arange(len(truth)) % 2
     config.threshold = cautious_threshold(highest[~truth])
     # Each half is scored at the threshold that the other would set.
     fair = np.array([cautious_threshold(highest[~truth & (half != n)]) for n in (0, 1)])[half]
