@@ -217,7 +217,7 @@ def cautious_threshold(failures: np.ndarray) -> float:
     if not len(failures):
         return THRESHOLDS[1]
     highest = np.quantile(failures, 1 - PASSING_FAILURES, method="higher")
-    return float(np.clip(highest + 0.01, *THRESHOLDS))
+    return round(float(np.clip(highest + 0.01, *THRESHOLDS)), 3)
 
 
 def _accuracy(said: np.ndarray, truth: np.ndarray) -> Accuracy:
