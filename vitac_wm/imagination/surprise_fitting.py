@@ -23,7 +23,7 @@ from vitac_wm.rig import Rig
 
 FEWEST_EPISODES, MOST_EPISODES = 20, 300
 #: The share of ordinary episodes in which the flag is meant to rise.
-FALSE_ALARMS = 0.01
+FALSE_ALARMS = 0.02
 TAIL_SHARE = 0.25
 FOLDS = 5
 EXPECTILE, ROUNDS, RIDGE = 0.99, 10, 1e-3
@@ -156,5 +156,6 @@ def _rarely_passed(peaks: Sequence[float]) -> float:
     """Few sets are large enough to show so rare a peak, so their tail is taken as exponential."""
     highest = np.sort([peak for peak in peaks if np.isfinite(peak)])[::-1]
     count = round(TAIL_SHARE * len(highest))
-    excess = highest[:count].mean() - highest[count]
+    # By the median, or one mishap in an episode that still succeeded would deafen the flag.
+    excess = (np.median(highest[:count]) - highest[count]) / np.log(2)
     return float(highest[count] + excess * np.log(TAIL_SHARE / FALSE_ALARMS))
