@@ -3,7 +3,7 @@
 import numpy as np
 
 from vitac_wm.episodes import Header, Observation, Step, write_episode
-from vitac_wm.geometry import kinematics, poses
+from vitac_wm.geometry import kinematics
 from vitac_wm.geometry.actions import Action, RobotState
 from vitac_wm.rig import standard_rig
 from vitac_wm.rig.schema import Intrinsics, Transform
@@ -30,9 +30,12 @@ def write_sample(folder, steps=None, outcome="success", rig=None, **header):
 
 
 def calibrated_rig():
-    """`main` looks straight down on the tool at home, from 0.4 m."""
-    rig, place = standard_rig("sample", 15, SIZES), kinematics.forward(kinematics.HOME)[:3, 3]
-    pose = Transform.of(poses.from_rpy(np.add(place, (0, 0, 0.4)), (np.pi, 0, 0)))
-    known = {"intrinsics": Intrinsics(fx=100, fy=100, cx=15.5, cy=7.5), "parent_T_camera": pose}
+    """`main` is on the hand, 0.4 m behind the tool."""
+    rig, lens = standard_rig("sample", 15, SIZES), Intrinsics(fx=100, fy=100, cx=15.5, cy=7.5)
+    known = {
+        "intrinsics": lens,
+        "parent": "tool",
+        "parent_T_camera": Transform(translation=(0, 0, -0.4)),
+    }
     streams = rig.streams | {"main": rig.streams["main"].model_copy(update=known)}
     return rig.model_copy(update={"streams": streams})

@@ -27,7 +27,7 @@ def train(
     micro_batch: Annotated[int | None, Option(help="Windows in memory at once.")] = None,
     learning_rate: float | None = None,
     seed: int = 0,
-    compile: Annotated[bool, Option(help="Faster steps; needs a C++ compiler.")] = False,
+    compile: Annotated[bool, Option(help="With torch.compile; no gain on a CPU.")] = False,
     weights: Annotated[
         str | None, Option(metavar="2,1", help="Each DIR's share of the windows.")
     ] = None,
@@ -54,12 +54,15 @@ def train(
         str | None, Option(help="none, heatmap, heatmap-depth, mask or drawn.")
     ] = None,
     pose_sigma: Annotated[float | None, Option(help="In 16ths of the picture; 0.6.")] = None,
+    planes_m: Annotated[
+        str | None, Option(metavar="0,0.05", help="Heights at which to reproject the wrist view.")
+    ] = None,
     judge: Annotated[bool, Option(help="Then fit the judge and the surprise threshold.")] = True,
 ) -> None:
     """Train a world model, or tune one. The same command resumes a stopped run."""
     from vitac_wm.imagination.outfitting import train_and_outfit
 
-    lists = {name: _listed(context.params[name]) for name in ("weights", "streams")}
+    lists = {name: _listed(context.params[name]) for name in ("weights", "streams", "planes_m")}
     print(train_and_outfit(**{**context.params, **lists}))
 
 

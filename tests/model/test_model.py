@@ -55,9 +55,16 @@ def batch(model, tmp_path):
     return encoded(model, windows_of(tmp_path, random_steps(14)).read([0, 1]))
 
 
-@pytest.mark.parametrize("sensor_pose", ["none", "heatmap-depth", "mask"])
-def test_later_measured_poses_change_no_model_input(make_model, sensor_pose, tmp_path):
-    model = make_model(memory=True, sensor_pose=sensor_pose)
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"sensor_pose": "heatmap-depth"},
+        {"sensor_pose": "mask"},
+        {"planes_m": (0, 0.1), "reprojected": ("main",)},
+    ],
+)
+def test_later_measured_poses_change_no_model_input(make_model, design, tmp_path):
+    model = make_model(memory=True, **design)
     free, jammed = random_steps(16), random_steps(16)
     stuck = RobotState(poses.from_rpy((0.3, 0.1, 0.2)), 0.01, np.ones(7), np.full(6, 9.0))
     jammed[3:] = [replace(s, observation=replace(s.observation, state=stuck)) for s in jammed[3:]]

@@ -184,6 +184,7 @@ def test_a_step_without_a_finite_loss_changes_nothing_and_the_weights_are_averag
 @pytest.mark.parametrize(
     "design",
     [{"sensor_pose": name} for name in ("heatmap", "mask", "drawn")]
+    + [{"planes_m": (0.0, 0.05)}]
     + [{"recipe": "published", "memory": False}, {"cross_view": False, "touch_input": False}],
 )
 def test_each_design_trains_and_scores(tmp_path, design):
@@ -202,6 +203,7 @@ def test_each_design_trains_and_scores(tmp_path, design):
         ({"preset": "huge"}, "huge"),
         ({"preset": "cosmos-2b"}, "--cosmos go together"),
         ({"sensor_pose": "heatmap"}, "needs the size, intrinsics and pose of main"),
+        ({"planes_m": ["a"]}, "planes-m: "),
         ({"init": "pretrained", "recipe": "published"}, "for the fast recipe"),
         ({"init": "pretrained", "preset": "base"}, "tuning keeps its size"),
     ],

@@ -70,6 +70,8 @@ class Design(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     paced: bool = False
     sensor_pose: PoseInput = "none"
     pose_sigma: PositiveFloat = 0.6
+    planes_m: tuple[float, ...] = ()
+    reprojected: tuple[Role, ...] = ()  # the cameras on the hand, if there are planes
 
 
 class Preset(BaseModel, frozen=True):

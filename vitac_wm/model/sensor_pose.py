@@ -34,11 +34,16 @@ class Calibration(NamedTuple):
     is_fixed: bool
 
 
+def is_calibrated(rig: Rig, role: str) -> bool:
+    stream = rig.streams[role]
+    return all((stream.intrinsics, stream.size, stream.parent_T_camera))
+
+
 def calibration_of(rig: Rig | None, role: str) -> Calibration:
     stream = rig.streams[role] if rig else None
     if not (stream and stream.intrinsics and stream.size and stream.parent_T_camera):
         raise VitacError(
-            f"sensor-pose conditioning needs the size, intrinsics and pose of {role}; "
+            f"this model needs the size, intrinsics and pose of {role}; "
             "`vitac calibrate` finds them, and `vitac calibrate attach` adds them to episodes"
         )
     stored, lens = stream.stored_size or stream.size, stream.intrinsics

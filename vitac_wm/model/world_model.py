@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vitac_wm.model import motion, sensor_pose
+from vitac_wm.model import motion, reprojection, sensor_pose
 from vitac_wm.model.autoencoder import Autoencoder
 from vitac_wm.model.config import FRAMES_PER_LATENT, HORIZON, LATENT_STEPS, STATE, ModelConfig
 from vitac_wm.model.context import Context, Moment
@@ -31,6 +31,7 @@ class Inputs:
     actions: Tensor  # (batch, HORIZON, ACTION_SIZE)
     hints: dict[str, dict[str, Tensor]]  # by role and name, as tokens
     asides: dict[str, Tensor]  # by name, before scaling
+    views: dict[str, Tensor]  # by reprojected role: (batch, HORIZON, h, w, planes, c)
 
 
 @dataclass
@@ -54,6 +55,7 @@ class WorldModel(nn.Module):
         }
         sizes |= {"context_state": motion.CONTEXT_SIZE, "change_state": motion.CHANGE_SIZE}
         sizes |= {"actions": motion.ACTION_SIZE, **asides}
+        sizes |= {"following": reprojection.FOLLOWING_SIZE} if design.reprojected else {}
         self.scales = Scales({name: Standardiser(size) for name, size in sizes.items()})
         frames = FRAMES_PER_LATENT // codec.frames_per_latent
         self.recipe = RECIPES[design.recipe](self.scales, shape.latent_channels, frames)
@@ -62,6 +64,9 @@ class WorldModel(nn.Module):
             role: StreamShape(*grid, *self.recipe.token_values(role))
             for role, grid in (grids | {STATE: (1, 1)}).items()
         }
+        for role in design.reprojected:
+            outputs = self._shapes[role].outputs + self._choices
+            self._shapes[role] = self._shapes[role]._replace(outputs=outputs)
         self.transformer = ViewAwareDiT(
             streams=self._shapes,
             pictures=list(config.streams),
@@ -79,7 +84,14 @@ class WorldModel(nn.Module):
             sizes["memory"] = PATCH * self.config.architecture.latent_channels
         if stream and stream.kind == "camera" and design.sensor_pose in sensor_pose.CHANNELS:
             sizes["pose"] = FRAMES_PER_LATENT * PATCH * sensor_pose.CHANNELS[design.sensor_pose]
+        if role in design.reprojected:
+            sizes["views"] = self._choices * self.config.architecture.latent_channels
         return sizes
+
+    @property
+    def _choices(self) -> int:
+        """For each token: how much of each reprojected view to take at each latent pixel."""
+        return FRAMES_PER_LATENT * PATCH * len(self.config.design.planes_m)
 
     @property
     def device(self) -> torch.device:
@@ -151,6 +163,10 @@ class WorldModel(nn.Module):
                 hints[role]["pose"] = to_tokens(
                     self.tensor(sensor_pose.maps(design, role, stream, *where)).float()
                 )
+        views = {r: self._views(r, context, commands) for r in design.reprojected if r in given}
+        for role, latents in views.items():
+            standard = self.scales[f"context_{role}"].as_input(latents)
+            hints[role]["views"] = to_tokens(standard.flatten(-2))
         given[STATE] = self.tensor(motion.context_features(now.states)).float()
         present[STATE] = self.tensor(np.ones(len(context), bool))
         asides = (
@@ -158,9 +174,21 @@ class WorldModel(nn.Module):
         )
         asides |= {"pace": np.log2(context.pace)[:, None]} if design.paced else {}
         actions = self.tensor(motion.action_features(now.states, commands)).float()
-        return Inputs(
-            given, present, actions, hints, {n: self.tensor(v).float() for n, v in asides.items()}
-        )
+        tensors = {name: self.tensor(values).float() for name, values in asides.items()}
+        return Inputs(given, present, actions, hints, tensors, views)
+
+    def _views(self, role: str, context: Context, commands: np.ndarray) -> Tensor:
+        planes_m, first = self.config.design.planes_m, context.first
+        cameras = [r for r in first.latents if self.config.streams[r].kind == "camera"]
+        pictures = {r: self.decode(first.latents[r][:, None])[:, 0] for r in cameras}
+        following = self.scales["following"].mean.cpu().numpy()
+        later = reprojection.expected_poses(context.now.states, commands, following)
+        views = np.zeros((*later.shape[:2], len(planes_m), *pictures[role].shape[1:]), np.uint8)
+        for n in np.flatnonzero(context.present[role]):
+            seen = {r: pictures[r][n] for r in cameras if context.present[r][n]}
+            where = context.rigs[n], role, first.states["base_T_tool"][n], later[n]
+            views[n] = reprojection.reprojected(seen, *where, planes_m)
+        return self.encode(views).movedim(2, -2)
 
     def denoise(
         self, inputs: Inputs, noisy: Mapping[str, Tensor], sigma: Tensor
@@ -174,8 +202,19 @@ class WorldModel(nn.Module):
             outputs = self.transformer(
                 tokens, inputs.present, steering, sigma, inputs.hints, asides
             )
+        taken = {}
+        for role, views in inputs.views.items():
+            outputs[role], shares = outputs[role].tensor_split([-self._choices], dim=-1)
+            changes = (views - context[role][:, None, :, :, None]) / self.scales[
+                f"change_{role}"
+            ].spread
+            options = to_tokens(changes.flatten(-2)).unflatten(-1, (-1, *views.shape[-2:]))
+            taken[role] = (
+                (shares.reshape(options.shape[:-1])[..., None] * options).sum(-2).flatten(-2)
+            )
         return {
             role: recipe.estimate(role, output, context[role], noisy[role], level)
+            + taken.get(role, 0)
             for role, output in outputs.items()
         }
 

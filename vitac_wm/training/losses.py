@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vitac_wm.model import motion
+from vitac_wm.model import motion, reprojection
 from vitac_wm.model.config import STATE
 from vitac_wm.model.context import Context, Moment
 from vitac_wm.model.tokens import to_tokens
@@ -21,6 +21,8 @@ LATENT_PENALTY = 1e-4
 # Gels change by far fewer grey levels than cameras do.
 KIND_WEIGHTS = {"camera": 1.0, "tactile": 2.0}
 STATE_WEIGHT = 0.2
+# Policies steer by the camera on the hand.
+REPROJECTED_WEIGHT = 2.0
 # Of a stream's latent pixels. With less contact than this, its few pixels would swamp the batch.
 LEAST_CONTACT_SHARE = 0.02
 
@@ -90,6 +92,8 @@ def scale_samples(model: WorldModel, examples: Examples) -> dict[str, Tensor]:
         there, given = inputs.present[role], inputs.context[role]
         samples[f"context_{role}"] = examples.context.now.latents.get(role, given)[there]
         samples[f"change_{role}"] = (future if role == STATE else future - given[:, None])[there]
+    states = np.concatenate([examples.context.now.states[:, None], examples.states], axis=1)
+    samples["following"] = model.tensor(reprojection.fit_following(states, examples.commands)[None])
     return samples | {"actions": inputs.actions, **inputs.asides}
 
 
@@ -120,6 +124,7 @@ def denoising_loss(
         errors = ((estimate - clean[role]) * known[role]).square()
         errors = errors * model.recipe.loss_weight(role, level)
         loss = errors.mean() * (STATE_WEIGHT if role == STATE else 1.0)
+        loss = loss * (REPROJECTED_WEIGHT if role in inputs.views else 1.0)
         if contact_weight and role in examples.contact:
             in_contact = _contact_error(model, errors, examples.contact[role])
             loss = (loss + contact_weight * in_contact) / (1 + contact_weight)

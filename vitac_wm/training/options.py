@@ -36,6 +36,7 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     cross_view: bool | None = None
     touch_input: bool | None = None
     sensor_pose: PoseInput | None = None
+    planes_m: tuple[float, ...] | None = Field(None, max_length=8)
     pose_sigma: PositiveFloat | None = None
 
     @classmethod

@@ -19,7 +19,7 @@ from vitac_wm.model.config import (
     StreamInput,
     read_config,
 )
-from vitac_wm.model.sensor_pose import calibration_of
+from vitac_wm.model.sensor_pose import calibration_of, is_calibrated
 from vitac_wm.model.wan import WanAutoencoder
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.progress import say
@@ -60,11 +60,6 @@ def plan(data: Data, options: Options, init: str | Path | None) -> ModelConfig:
         )
     if (design.recipe == "fast") != (before.recipe == "fast") and (old or architecture.caption):
         raise VitacError(f"these weights are for the {before.recipe} recipe, not {design.recipe}")
-    if design.sensor_pose != "none":
-        for episode in data.episodes:
-            for role in episode.roles:
-                if role in streams and streams[role].kind == "camera":
-                    calibration_of(episode.rig, role)
     if options.autoencoder:
         parts = WAN
         if _is_checkpoint(options.autoencoder):
@@ -73,6 +68,11 @@ def plan(data: Data, options: Options, init: str | Path | None) -> ModelConfig:
             architecture = architecture.model_copy(update=parts)
         elif parts["autoencoder"] != "wan":
             raise VitacError("cosmos-2b needs the Wan2.1 autoencoder")
+    design = _with_cameras(design, data, streams)
+    if design.reprojected and not (
+        design.memory and design.recipe == "fast" and architecture.autoencoder == "own"
+    ):
+        raise VitacError("--planes-m needs memory, the fast recipe and our own autoencoder")
     return ModelConfig(
         preset=name,
         rate_hz=rate_hz,
@@ -81,6 +81,29 @@ def plan(data: Data, options: Options, init: str | Path | None) -> ModelConfig:
         design=design,
         reconstruction_db=old.reconstruction_db if old else {},
         trained_on=old.trained_on if old else [],
+    )
+
+
+def _with_cameras(design: Design, data: Data, streams: Mapping[str, StreamInput]) -> Design:
+    """Checks the calibration that the design needs, and names the cameras to reproject."""
+    cameras = [
+        (episode.rig, role)
+        for episode in data.episodes
+        for role in episode.roles
+        if role in streams and streams[role].kind == "camera"
+    ]
+    for rig, role in cameras if design.sensor_pose != "none" else ():
+        calibration_of(rig, role)
+    unfit = {
+        role
+        for rig, role in cameras
+        if not (is_calibrated(rig, role) and rig.streams[role].parent == "tool")
+    }
+    on_hand = tuple(sorted({role for _, role in cameras} - unfit)) if design.planes_m else ()
+    if design.planes_m and not on_hand:
+        say("Leaving out reprojection: it needs a camera on the hand, calibrated in every episode")
+    return design.model_copy(
+        update={"reprojected": on_hand, "planes_m": design.planes_m if on_hand else ()}
     )
 
 
@@ -128,8 +151,10 @@ def inherit(model: WorldModel, old: WorldModel) -> set[str]:
             del end["identity"]  # two streams must not pass for each other
         theirs |= {own + name: value for name, value in end.items()}
     for name, weight in model.state_dict().items():
-        if name in theirs and theirs[name].shape == weight.shape:
-            weight.copy_(theirs[name])
+        if name in theirs and theirs[name].shape[1:] == weight.shape[1:]:
+            # A way out may gain or lose the last rows, which choose among reprojected views.
+            rows = min(len(weight), len(theirs[name]))
+            weight[:rows] = theirs[name][:rows]
     for role in streams.keys() - before.keys():
         say(f"Adding {role}" + (f", which starts as {donors[role]} was" if role in donors else ""))
     if dropped := sorted(before.keys() - streams.keys()):

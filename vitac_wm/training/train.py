@@ -206,5 +206,7 @@ def _reconstruction_db(model: WorldModel, frames: Windows) -> dict[str, float]:
         if (among := np.flatnonzero(has_it[frames.episode_of])).size:
             real = frames.read(rng.choice(among, FRAMES_FOR_CHECKS)).frames[role]
             errors = model.reconstruct(role, real).astype(np.float32) - real
-            found[role] = round(psnr(float(np.square(errors).mean())), 2)
+            # Of each frame, so that a few odd ones cannot call for an adaptation.
+            decibels = list(map(psnr, np.square(errors).mean(axis=(1, 2, 3, 4)).tolist()))
+            found[role] = round(float(np.mean(decibels)), 2)
     return found
