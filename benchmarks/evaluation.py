@@ -125,8 +125,8 @@ class Evaluation(Study):
                 "--out",
                 f"{folder}/page.html",
             ]
-            began, threads = time.perf_counter(), os.environ | {"OMP_NUM_THREADS": "2"}
-            with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE, env=threads) as run:
+            began = time.perf_counter()
+            with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE) as run:
                 result = json.load(run.stdout)
                 usage = os.wait4(run.pid, 0)[2]
             seconds = time.perf_counter() - began

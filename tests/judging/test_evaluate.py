@@ -33,6 +33,7 @@ def test_the_command_sets_verdicts_beside_outcomes(
     assert [found[name] for name in names] == [0.75, 1, 0.75, 0.25]
     assert [len(trial["rollouts"]) for trial in found["trials"]] == [3] * 4
     assert "Agreement: 75% (30% to 95%)" in evaluation_text(found)
+    assert "no better than guessing" in evaluation_text(found)
     page.goto((tmp_path / "page.html").as_uri())
     page.get_by_text("false success", exact=True).click()
     page.get_by_text("Imagined 3").wait_for()

@@ -1,6 +1,7 @@
 """With the shipped model, judge and policy."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import cv2
@@ -11,6 +12,8 @@ from vitac_bringup.twin.simulate import simulate
 from vitac_wm.episodes import Episode, write_episode
 from vitac_wm.imagination.judge import load_judge
 from vitac_wm.imagination.judge.fitting import fit_judge
+from vitac_wm.imagination.judge.storage import save_judge
+from vitac_wm.model.config import checkpoint_folder
 
 SEED = 510_000
 
@@ -104,8 +107,13 @@ def test_a_hand_and_a_long_wait_after_each_success_teach_nothing(tmp_path):
 
 @pytest.mark.long
 def test_rounds_test_themselves_and_resume(tmp_path, vitac):
-    simulated("cucumber", 4, tmp_path / "demos")
-    command = "improve", "pretrained", "pretrained", "--data", tmp_path / "demos", "--json"
+    simulated("cucumber", 2, tmp_path / "demos")
+    # A judge that keeps every dream: this is about the rounds, and not the model.
+    model = shutil.copytree(checkpoint_folder("pretrained"), tmp_path / "model")
+    judge = load_judge(model)
+    judge.config.threshold, judge.config.limits = 0, {}
+    save_judge(judge, model)
+    command = "improve", model, "pretrained", "--data", tmp_path / "demos", "--json"
     options = "--out", tmp_path / "rounds", "--rounds", 1, "--steps", 5, "--test-trials", 2
     first = vitac(*command, *options, "--workers", 1).stdout
     assert [one["trials"] for one in json.loads(first)["rounds"]] == [2, 2]

@@ -8,6 +8,7 @@ from vitac_wm.episodes import Episode
 from vitac_wm.episodes.contact import episode_references
 from vitac_wm.evaluation.wording import (
     HEADLINES,
+    caution_text,
     interval_text,
     left_out_text,
     pair_rows,
@@ -47,6 +48,7 @@ def write_evaluation_page(
     ]
     judge = result["judge"]["held_out"]["real"]
     notes = [
+        caution_text(result),
         "Beside each figure stands its 95% interval. A trial's verdict is the majority of its "
         "rollouts.",
         f"The judge was right on {judge['accuracy']:.1%} of {judge['episodes']} held-out episodes.",

@@ -46,6 +46,13 @@ def left_out_text(result: Result) -> str:
     return reasons and f"Left out: {reasons}."
 
 
+def caution_text(result: Result) -> str:
+    agreement, usual = result["agreement"], result["usual_outcome_agreement"]
+    if agreement in (None, 1) or agreement > usual:
+        return ""
+    return "On these trials, imagination does no better than guessing the usual outcome."
+
+
 def trial_rows(result: Result) -> Rows:
     """With its heading. The policy has a column only if there are several."""
     several = len({pair["policy"] for pair in result["pairs"]}) > 1
@@ -89,6 +96,7 @@ def evaluation_text(result: Result) -> str:
         _table(trial_rows(result)),
         _table(pair_rows(result)) if len(result["pairs"]) > 1 else None,
         "\n".join([counts, *lines]),
+        caution_text(result),
         left_out_text(result),
         result["page"] and f"The videos are in {result['page']}",
     )
