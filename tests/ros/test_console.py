@@ -5,13 +5,16 @@ import re
 import time
 from urllib.parse import quote
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from arm_stand_ins import Operator, franka_rig, franky_sim, node_of
+from stand_in_rig import wait_until
 from vitac_bringup.rigs import load_rig
 from vitac_ros.intake import Intake
 from vitac_ros.node import connect
+from vitac_ros.outlet import Outlet
 from vitac_ros.triggers import TriggerClient
 from vitac_wm.episodes import codec, open_dataset
 
@@ -188,7 +191,7 @@ def test_a_stalled_tab_stops_a_real_arm_and_its_waiting_keys_do_nothing(
 
 
 @pytest.mark.long
-def test_a_scene_that_changes_in_mid_trial_raises_the_flag(stack, tmp_path, page):
+def test_a_covered_camera_raises_the_flag_and_a_fault_cuts_the_trial_short(stack, tmp_path, page):
     (tmp_path / "mine.py").write_text(POLICY)
     rig = load_rig("twin")
     node = stack.enter_context(connect(rig, "meddler"))
@@ -203,8 +206,14 @@ def test_a_scene_that_changes_in_mid_trial_raises_the_flag(stack, tmp_path, page
     page.keyboard.press(" ")
     expect(shown(page, ".surprise h2")).to_have_text("Surprisenone")
     expect(shown(page, ".traces .legend").first).to_have_text(re.compile(r"\d\.\d"))
-    reset.call()
-    expect(shown(page, ".surprise .reason")).to_contain_text("departed from the imagined")
+    # Of two frames with one stamp, the first to come makes the step.
+    (outlet := Outlet(node)).declare(topic := "/twin/main/image_raw", codec.IMAGE)
+    wait_until(lambda: outlet.subscribers(topic) >= 4)
+    soon, dark = rig.first_step_from(time.time_ns()) + 3, np.zeros((64, 96, 3), np.uint8)
+    frames = (codec.encode_image(dark, rig.step_time_ns(soon + n), "") for n in range(6))
+    outlet.publish(codec.Message(topic, codec.IMAGE, frame, 0) for frame in frames)
+    expect(shown(page, ".surprise .reason")).to_contain_text("main departed from the imagined")
+    reset.call()  # which takes the gate from the policy
     expect(shown(page, ".notes")).to_contain_text("cut short: ")
     raised = [codec.deserialise(message).data for message in flags.drain()]
     assert not raised[0] and any(raised)

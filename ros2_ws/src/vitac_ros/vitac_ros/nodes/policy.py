@@ -31,6 +31,7 @@ from vitac_wm.rollout import ask, roll_out
 
 LONGEST_GAP_S = 5.0
 PAUSES_REMEMBERED = 100
+MOST_SKIPPED = 100_000  # should the clock be set years ahead
 
 
 class Settings(BaseModel, extra="forbid"):
@@ -85,7 +86,7 @@ class RigEnvironment:
         first, last = map(
             self._rig.first_step_from, (self._latest_ns, closed[0].observation.time_ns)
         )
-        skipped = range(first + 1, last) if self._latest_ns else ()
+        skipped = range(first + 1, last)[-MOST_SKIPPED:] if self._latest_ns else ()
         self._latest_ns = closed[-1].observation.time_ns
         return [Step(Observation({}, None, self._rig.step_time_ns(n))) for n in skipped] + closed
 
