@@ -209,8 +209,8 @@ def test_a_covered_camera_raises_the_flag_and_a_fault_cuts_the_trial_short(stack
     # Of two frames with one stamp, the first to come makes the step.
     (outlet := Outlet(node)).declare(topic := "/twin/main/image_raw", codec.IMAGE)
     wait_until(lambda: outlet.subscribers(topic) >= 4)
-    soon, dark = rig.first_step_from(time.time_ns()) + 3, np.zeros((64, 96, 3), np.uint8)
-    frames = (codec.encode_image(dark, rig.step_time_ns(soon + n), "") for n in range(6))
+    soon, dark = rig.first_step_from(time.time_ns()) + 20, np.zeros((64, 96, 3), np.uint8)
+    frames = (codec.encode_image(dark, rig.step_time_ns(soon + n), "") for n in range(8))
     outlet.publish(codec.Message(topic, codec.IMAGE, frame, 0) for frame in frames)
     expect(shown(page, ".surprise .reason")).to_contain_text("main departed from the imagined")
     reset.call()  # which takes the gate from the policy
