@@ -32,11 +32,16 @@ class Autoencoded:
         return self._policy.act(replace(observation, images=images))
 
 
-def trials(twin: Twin, policy: Policy, seeds: range) -> tuple[np.ndarray, np.ndarray]:
+def trials(
+    twin: Twin, policy: Policy, seeds: range, other_noise: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """For each seed, whether it succeeded, and the steps that it took."""
     successes, lengths = [], []
     for seed in seeds:
-        steps = roll_out(twin, policy, twin.reset(seed), twin.rig.max_steps(twin.task_name))
+        first = twin.reset(seed)
+        # One more look shifts every later draw of the sensors' noise, and nothing else.
+        first = twin.observe() if other_noise else first
+        steps = roll_out(twin, policy, first, twin.rig.max_steps(twin.task_name))
         lengths.append(sum(1 for _ in steps) - 1)
         successes.append(twin.outcome() == "success")
     return np.array(successes), np.array(lengths)
@@ -49,7 +54,7 @@ def main(
     seed: int = 600_000,
 ) -> None:
     rig, act, seeds = load_rig("twin"), load_act(policy), range(seed, seed + episodes)
-    redrawn, same = Autoencoded(act, model) if model else None, []
+    redrawn, same, ceiling = Autoencoded(act, model) if model else None, [], []
     for task in rig.tasks:
         twin = Twin(rig, task)
         real, lengths = trials(twin, act, seeds)
@@ -58,10 +63,12 @@ def main(
         if redrawn:
             drawn, _ = trials(twin, redrawn, seeds)
             same += list(drawn == real)
+            ceiling += list(trials(twin, act, seeds, other_noise=True)[0] == real)
             line += f"; autoencoded {drawn.mean():4.0%}, same outcome {np.mean(drawn == real):4.0%}"
         print(line, flush=True)
     if same:
-        print(f"same outcome in {np.mean(same):.1%} of {len(same)} trials (target: 90%)")
+        print(f"same outcome in {np.mean(same):.1%} of {len(same)} trials")
+        print(f"with only the sensors' noise drawn again, the ceiling: {np.mean(ceiling):.1%}")
 
 
 if __name__ == "__main__":

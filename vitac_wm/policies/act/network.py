@@ -1,7 +1,9 @@
 """A convolutional stem for each stream, and a transformer whose queries become the chunk."""
 
 from collections.abc import Mapping
+from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,6 +15,7 @@ from vitac_wm.policies.act.config import HORIZON, Architecture, PolicyConfig, Po
 STEPS_PER_QUERY = 6
 PATCH_PX = {"camera": 4, "tactile": 8}
 LARGEST_GRID = 6
+LEAST_STATE_SCALE = 0.003
 LEVELS_PER_UNIT = {"camera": 48.0, "tactile": 16.0}
 
 
@@ -84,6 +87,12 @@ class ActNetwork(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, STEPS_PER_QUERY * (ACTION_SIZE + 1))
 
+    def fit_scales(self, images: Mapping[str, np.ndarray], states: np.ndarray) -> None:
+        for role, stem in zip(self.roles, self.stems, strict=True):
+            cast(Stem, stem).fit_usual(torch.as_tensor(images[role]))
+        self.state_mean.copy_(torch.as_tensor(states.mean(0)))
+        self.state_scale.copy_(torch.as_tensor(states.std(0) + LEAST_STATE_SCALE))
+
     def add_skills(self, count: int) -> None:
         new = 0.2 * torch.randn(count, self.skills.shape[1], device=self.skills.device)
         self.skills = nn.Parameter(torch.cat([self.skills.detach(), new]))
@@ -97,7 +106,7 @@ class ActNetwork(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """(batch, HORIZON, ACTION_SIZE) chunks, and each step's logit of being past the end.
 
-        Training withholds a stream in `shown` from all rows but those.
+        In training, a stream in `shown` is seen only by those rows of the batch.
         """
         seen = state.new_zeros(len(state), len(self.roles), self.queries.shape[1])
         for place, (role, stem) in enumerate(zip(self.roles, self.stems, strict=True)):

@@ -34,7 +34,6 @@ BATCH = 64
 LEARNING_RATE, TUNING_RATE = 3e-3, 1.5e-3
 END_WEIGHT = 0.05
 EXAMPLES_FOR_SCALES = 256
-LEAST_STATE_SCALE = 0.003
 
 
 def train_policy(
@@ -147,10 +146,7 @@ def _wrist_camera(config: PolicyConfig, episode: Episode) -> WristCamera | None:
 def _new_network(config: PolicyConfig, examples: Examples, seed: int) -> ActNetwork:
     network = ActNetwork(config)
     batch = examples.sample(EXAMPLES_FOR_SCALES, np.random.default_rng(seed))
-    for role, stem in zip(network.roles, network.stems, strict=True):
-        stem.fit_usual(torch.as_tensor(batch.images[role]))
-    network.state_mean.copy_(torch.as_tensor(batch.state.mean(0)))
-    network.state_scale.copy_(torch.as_tensor(batch.state.std(0) + LEAST_STATE_SCALE))
+    network.fit_scales(batch.images, batch.state)
     return network.to(best_device())
 
 

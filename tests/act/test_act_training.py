@@ -1,0 +1,168 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from act_samples import FORCE_N, lab_rig, observation, write_demonstration
+from samples import SIZES, random_steps, write_sample
+from vitac_wm.episodes import Episode, open_dataset
+from vitac_wm.episodes.labels import Verdict, set_outcome, update_labels
+from vitac_wm.errors import VitacError
+from vitac_wm.model.checkpoint import load_model
+from vitac_wm.policies.act import training
+from vitac_wm.policies.act.examples import Examples, redraw
+from vitac_wm.policies.act.policy import load_act
+from vitac_wm.policies.act.selection import worth_imitating
+from vitac_wm.policies.act.training import train_policy
+from vitac_wm.training import loop
+from vitac_wm.training.cache import cache_episodes
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mixed")
+    odd = Verdict(outcome="success", success_probability=1, plausible=False, reason="it vanished")
+    for task, fields in {
+        "shown": {},
+        "failed": {"outcome": "failure"},
+        "unlabelled": {"outcome": None},
+        "dream": {"source": "imagined", "force_n": 50},
+        "bad-dream": {"source": "imagined", "outcome": "failure"},
+        "implausible": {"source": "imagined"},
+        "overruled": {"source": "imagined"},
+        "rollout": {"source": "rollout"},
+        "replay": {"source": "simulation", "parent": "abc"},
+    }.items():
+        path = write_demonstration(folder, task=task, **fields)
+        if task in ("implausible", "overruled"):
+            update_labels(path, verdict=odd)
+        if task == "overruled":
+            set_outcome(path, "success")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("dreams", "rollouts", "extra"),
+    [
+        (False, False, set()),
+        (True, False, {"dream", "overruled"}),
+        (False, True, {"rollout", "replay"}),
+    ],
+)
+def test_only_successes_of_the_kinds_asked_for_are_imitated(mixed, dreams, rollouts, extra, capsys):
+    kept = worth_imitating(open_dataset(mixed, imagined=True), dreams, rollouts)
+    assert {episode.header.task for episode in kept} == {"shown", *extra}
+    assert "1 unlabelled" in capsys.readouterr().err
+
+
+def test_dreams_are_recorded_and_do_not_raise_the_force_allowed(mixed, tmp_path):
+    config = load_act(train_policy([mixed], tmp_path, dreams=True, steps=1)).config
+    tasks = {e.header.id: e.header.task for e in open_dataset(mixed, imagined=True)}
+    assert {tasks[known] for known in config.trained_on} == {"shown", "dream", "overruled"}
+    assert config.skills[0].usual_force_n == FORCE_N
+
+
+def test_unlabelled_episodes_alone_are_refused(tmp_path):
+    write_demonstration(tmp_path, outcome=None)
+    with pytest.raises(VitacError, match="only 1 unlabelled"):
+        train_policy([tmp_path], tmp_path / "policy", steps=1)
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(demonstrations, tmp_path, monkeypatch):
+    whole = train_policy([demonstrations], tmp_path / "whole", steps=5)
+    loss, calls = training._loss, []
+
+    def stopping(*arguments):
+        calls.append(1)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return loss(*arguments)
+
+    monkeypatch.setattr(loop, "SAVE_EVERY_S", 0)
+    monkeypatch.setattr(training, "_loss", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        train_policy([demonstrations], tmp_path / "stopped", steps=5)
+    resumed = train_policy([demonstrations], tmp_path / "stopped", steps=5)
+    assert len(calls) == 6
+    assert load_act(resumed).identity == load_act(whole).identity
+
+
+def test_carrying_on_keeps_what_was_learned_and_adds_a_task(trained, tmp_path):
+    new = Episode(write_demonstration(tmp_path, "go down"))
+    before = load_act(trained)
+    after = load_act(train_policy([new.path], tmp_path / "more", init=trained, steps=1))
+    assert [skill.instruction for skill in after.config.skills][2:] == ["go down"]
+    assert set(after.config.trained_on) == {*before.config.trained_on, new.header.id}
+    assert after.identity != before.identity
+    old, kept = (policy.act(observation(0, "go right"))[-1] for policy in (before, after))
+    assert np.allclose(old.base_T_tool[:3, 3], kept.base_T_tool[:3, 3], atol=0.005)
+
+
+def test_without_touch_it_needs_no_tactile_stream(vitac, demonstrations, tmp_path):
+    vitac("policy", "train", demonstrations, "--no-touch", "--steps", 1, "--out", tmp_path)
+    blind, sizes = load_act(tmp_path), {"main": SIZES["main"]}
+    assert list(blind.config.streams) == ["main"]
+    blind.check_fits(lab_rig(sizes))
+
+
+def test_another_labs_camera_trains_at_the_larger_size(tmp_path):
+    sizes = {"overhead": (100, 75)}
+    write_demonstration(tmp_path, "", sizes)
+    out = train_policy([tmp_path], tmp_path / "policy", steps=1, preset="base", executed_steps=5)
+    policy = load_act(out)
+    assert policy.config.streams["overhead"].size == (96, 80)
+    policy.network.head.bias.data.fill_(-3)  # never at the end
+    assert len(policy.act(observation(0, "", sizes))) == 5
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"steps": 0}, "above 0"),
+        ({"minutes": float("nan")}, "above 0"),
+        ({"preset": "huge"}, "valid: base, tiny"),
+        ({"executed_steps": 99}, "1 to 24"),
+        ({"init": "pretrained"}, "needs|gives"),
+        ({"init": "pretrained", "touch": False}, "keeps its inputs"),
+    ],
+)
+def test_bad_settings_are_refused_before_any_work(demonstrations, tmp_path, options, reason):
+    with pytest.raises(VitacError, match=reason):
+        train_policy([demonstrations], tmp_path / "policy", **options)
+    assert not (tmp_path / "policy").exists()
+
+
+def test_a_policy_is_never_overwritten(demonstrations, trained):
+    with pytest.raises(VitacError, match="holds a policy already"):
+        train_policy([demonstrations], trained, steps=1)
+
+
+def test_episodes_of_two_rates_are_refused(demonstrations, tmp_path):
+    write_demonstration(tmp_path, rig=lab_rig(rate_hz=30))
+    with pytest.raises(VitacError, match="Hz"):
+        train_policy([demonstrations, tmp_path], tmp_path / "policy", steps=1)
+
+
+def test_a_step_with_a_gap_is_no_example(tmp_path):
+    steps = random_steps(20)
+    for index in range(6, 12):
+        steps[index] = replace(
+            steps[index], observation=replace(steps[index].observation, images={})
+        )
+    cached = cache_episodes([Episode(write_sample(tmp_path, steps))], SIZES)
+    examples = Examples(cached, [0], [None])
+    batch = examples.sample(200, np.random.default_rng(0))
+    assert len(examples) == cached[0].usable.sum() < 20
+    assert batch.images["main"].any(axis=(1, 2, 3)).all()
+    assert np.isfinite(batch.chunk).all()
+
+
+def test_with_a_model_half_the_examples_went_through_its_autoencoder(tmp_path):
+    model, sizes = load_model("pretrained"), {"main": (96, 64)}
+    episodes = [Episode(write_sample(tmp_path, random_steps(3, sizes), rig=lab_rig(sizes)))]
+    cached = cache_episodes(episodes, sizes)
+    examples = Examples(cached, [0], [None])
+    examples.redrawn = redraw(model, episodes, cached)
+    drawn = model.reconstruct("main", np.array(cached[0].read()["frames"]["main"])[None])[0]
+    images = examples.sample(200, np.random.default_rng(0)).images["main"]
+    assert 0.4 < np.mean([any(np.array_equal(i, d) for d in drawn) for i in images]) < 0.6
