@@ -107,6 +107,16 @@ def test_recording_and_labelling_by_keyboard(stack, tmp_path, page):
     expect(shown(other, ".arm-state")).to_contain_text("arm held")
     operator.press("", "is closed, hidden or stalled")
 
+    # The stop key works on a page that has shown only Review.
+    other.goto(f"{address}#review")
+    other.reload()
+    expect(other.locator(".player")).to_be_visible()
+    operator.insist("e", "arm enabled")
+    other.keyboard.press("x")
+    operator.press("", "arm disabled: stopped by the operator")
+    other.get_by_role("link", name="Record").click()
+    expect(shown(other, ".tile:not(.blank)")).to_have_count(4)
+
     # The rig does not need the console.
     (console := node_of(operator, "console")).suspend()
     try:
@@ -164,6 +174,25 @@ def test_a_comparison_with_the_operators_label(stack, tmp_path, page, vitac, mon
     monkeypatch.chdir(tmp_path)
     report = vitac("evaluate", "pretrained", "mine:Lower", "--real", operator.out, "--json").stdout
     assert json.loads(report)["agreement"] == (verdict == "failure")
+
+
+@pytest.mark.long
+def test_a_pasted_space_starts_no_trial_and_quitting_ends_one_at_once(stack, tmp_path):
+    (tmp_path / "mine.py").write_text(POLICY)
+    rig = load_rig("twin")
+    operator = Operator(
+        stack, rig, tmp_path, "pretrained", "mine:Lower", "--by-key", command="compare"
+    )
+    operator.press("", "q: quit")
+    operator.insist("e", "arm enabled")
+    operator.press("b g", "the policy is not started")
+    operator.insist(" ", "recording: ")
+    operator.press("", "recording 3 s")
+    operator.press("q", ".mcap, unlabelled")
+    operator.process.terminate()  # without waiting for the verdict
+    operator.wait_for(lambda: operator.process.poll() is not None)
+    (episode,) = open_dataset(operator.out)
+    assert episode.summary.complete and episode.summary.steps < 20 * rig.rate_hz
 
 
 @pytest.mark.long

@@ -12,7 +12,7 @@ const ERRORS_KEPT = 4000;
 export const told = { connected: false };
 export const errors = [];
 
-let socket, viewer, silence, hearRig;
+let socket, silence, hearRig, viewer = { view: "" };
 let drawing = Promise.resolve(), wasComparing = false;
 const rigHeard = new Promise((resolve) => (hearRig = resolve));
 
@@ -29,10 +29,7 @@ export function stopWatching() {
 }
 
 export function rig() {
-  if (!socket) {
-    viewer = { view: "record" };
-    connect();
-  }
+  if (!told.rig) watch({ view: "record" });
   return rigHeard;
 }
 
@@ -111,3 +108,4 @@ addEventListener("keydown", (event) => {
   if (!event.repeat || operator.repeating.includes(key)) press(key, event);
 });
 document.addEventListener("visibilitychange", () => send());
+connect();

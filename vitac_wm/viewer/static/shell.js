@@ -4,6 +4,8 @@ import { api, brand, h, listenForKeys, toast } from "./dom.js";
 addEventListener("unhandledrejection", ({ reason }) => toast(reason.message, "bad"));
 
 const { tabs: names, subtitle } = await api("shell");
+// The stop key must work on a page that was opened at Review, too.
+if (names.includes("record")) await import("./live.js");
 const tabs = new Map(
   names.map((name) => {
     const link = h("a", { href: `#${name}` }, name[0].toUpperCase() + name.slice(1));

@@ -80,7 +80,7 @@ def _report(
             str(sum(topic.messages for topic in episode.summary.topics.values())),
             str(sum(topic.lost for topic in episode.summary.topics.values())),
         ]
-        for episode in map(Episode, recorded)
+        for episode in map(Episode, filter(Path.exists, recorded))  # Review can discard them
     ]
     tuning = [
         [role, *(f"{s['streams'][role]['model']['psnr']:.1f}" for s in (before, after))]

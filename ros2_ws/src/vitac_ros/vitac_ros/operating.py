@@ -110,6 +110,8 @@ class Operator:
                 self._has_quit = True
             else:
                 self._calls.append((key, self._clients[key].send()))
+        if self.is_done:  # the rig may wait a while for a verdict, with no stop key
+            self._end_motion()
         if time.monotonic() - self._reported_s >= REPORT_EVERY_S:
             self._report()
 
@@ -125,6 +127,8 @@ class Operator:
                 self._end_motion()
             if key == START and self._trials and not self.arm.is_enabled:
                 self._tell("press e first, to give the policy the arm")
+            elif key == START and self._trials and set(keys) != {START}:
+                self._tell("several keys came at once, so the policy is not started")
             elif key in KEYS or key in QUIT:
                 self._presses.append(key)
                 self._started_s = time.monotonic() if key == START else self._started_s

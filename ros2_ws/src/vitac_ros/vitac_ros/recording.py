@@ -14,8 +14,9 @@ from vitac_ros.launcher import Launcher, Process
 from vitac_ros.node import connect
 from vitac_ros.operating import Operator
 from vitac_ros.terminal import run_terminal
-from vitac_ros.triggers import TriggerClient
+from vitac_ros.triggers import Refused, TriggerClient
 from vitac_wm.episodes.dataset import episode_paths
+from vitac_wm.episodes.labels import TRASH
 from vitac_wm.episodes.session import recorded_topics
 from vitac_wm.errors import VitacError
 from vitac_wm.progress import say
@@ -50,7 +51,8 @@ def record(
 
 def attend(rig: Rig, graph: Sequence[Process], folder: Path, trials: int = 0) -> list[Path]:
     """Runs the graph under the operator's keys."""
-    before = set(folder.glob("*.mcap"))
+    # One that Review brings back from the trash meanwhile is not new.
+    before = {folder / path.name for at in (folder, folder / TRASH) for path in at.glob("*.mcap")}
     say(f"recording into {folder}; episodes there: {len(episode_paths(folder))}")
     with suppress(KeyboardInterrupt), running(rig, graph) as (node, launcher):
         run_terminal(node, Operator(node, rig, launcher, trials), launcher)
@@ -63,12 +65,15 @@ def running(rig: Rig, graph: Sequence[Process]) -> Iterator[tuple[Node, Launcher
     names = {process.name for process in graph}
     with connect(rig, "operator") as node, Launcher(graph) as launcher:
         saved = TriggerClient(node, topics.COMPARE_SAVED, launcher.check)
+        stop = TriggerClient(node, "recorder/stop", launcher.check)
         for name, ready in (("policy", topics.POLICY_READY), ("compare", topics.COMPARE_READY)):
             if name in names:
                 TriggerClient(node, ready, launcher.check).call_until_accepted(START_UP_S)
         launcher.spare(*COMPARING_NODES)
         yield node, launcher
         if "compare" in names and saved.is_ready():
+            with suppress(Refused):  # a trial that was quit must not go on through the wait
+                say(f"saved {stop.call()}, unlabelled")
             try:
                 saved.call_until_accepted(LAST_VERDICT_S)
             except VitacError as error:

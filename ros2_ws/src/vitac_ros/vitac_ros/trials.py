@@ -65,11 +65,13 @@ def record_rollouts(
     }
     graph, tabs = processes(rig, nodes), ("compare",) * ("compare" in beside)
     with open_console(console, rig, folder, task, instruction, (*tabs, "record")):
-        if not is_attended:
-            return _run_unattended(rig, graph, task, episodes)
-        if not (kept := attend(rig, graph, folder, episodes)):
-            raise VitacError("no trial was recorded")
-        return kept
+        if is_attended:
+            paths = attend(rig, graph, folder, episodes)
+        else:
+            paths = _run_unattended(rig, graph, task, episodes)
+    if not (kept := list(filter(Path.exists, paths))):  # Review may have discarded some
+        raise VitacError("no trial was recorded")
+    return kept
 
 
 def _run_unattended(rig: Rig, graph: Sequence[Process], task: str, episodes: int) -> list[Path]:

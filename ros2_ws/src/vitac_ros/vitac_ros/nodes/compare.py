@@ -189,11 +189,8 @@ class CompareNode:
 
     def _follow(self, trial: LiveTrial, now: int) -> None:
         told, recorder = trial.told, self._recorder.own
-        if (
-            not trial.path
-            and recorder.get("episode")
-            and int(recorder["started_ns"]) <= told.first_ns
-        ):
+        # Its latest word counts: after a stall, the first still names the episode before.
+        if recorder.get("episode") and int(recorder["started_ns"]) <= told.first_ns:
             trial.path = Path(recorder["episode"])
             trial.status.episode = trial.path.name
         # Should this node lack the policy's first step, one just after it shows the same scene.
