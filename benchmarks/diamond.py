@@ -5,7 +5,7 @@
 CLONE is a clone of eloialonso/diamond. Its stock denoiser and sampler run, with these changes: the
 four streams are channels of one picture, a linear layer takes our continuous commands, and it has
 bfloat16, a smaller batch and a higher rate, since its own would barely start in these minutes. It
-sees four real frames, and ours sees one.
+sees four real frames; ours sees one, the episode's first, and the robot's state. Both use the CPU.
 """
 
 import argparse
@@ -102,6 +102,8 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=5.0)
     parser.add_argument("--windows", type=int, default=32)
     given = parser.parse_args()
+    if torch.cuda.is_available():
+        parser.error("ours would take the GPU, and DIAMOND not; set CUDA_VISIBLE_DEVICES=")
     with tempfile.TemporaryDirectory() as folder:
         ours = load_model(
             train([given.train], folder, preset="tiny", minutes=given.minutes, held_out=0)

@@ -55,7 +55,8 @@ def train(
     ] = None,
     pose_sigma: Annotated[float | None, Option(help="In 16ths of the picture; 0.6.")] = None,
     planes_m: Annotated[
-        str | None, Option(metavar="0,0.05", help="Heights at which to reproject the wrist view.")
+        str | None,
+        Option(metavar="0,0.05", help="Heights to reproject the wrist view at, or none."),
     ] = None,
     judge: Annotated[bool, Option(help="Then fit the judge and the surprise threshold.")] = True,
 ) -> None:
@@ -63,6 +64,8 @@ def train(
     from vitac_wm.imagination.outfitting import train_and_outfit
 
     lists = {name: _listed(context.params[name]) for name in ("weights", "streams", "planes_m")}
+    if planes_m == "none":
+        lists["planes_m"] = []
     print(train_and_outfit(**{**context.params, **lists}))
 
 

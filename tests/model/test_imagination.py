@@ -4,7 +4,7 @@ import av
 import numpy as np
 import pytest
 
-from samples import SIZES, random_steps, write_sample
+from samples import SIZES, calibrated_rig, random_steps, write_sample
 from vitac_wm.episodes import Episode
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
@@ -95,6 +95,27 @@ def test_a_malformed_action_is_named(model, action):
     start, policy = random_steps(1)[0].observation, SimpleNamespace(act=lambda _: [action])
     with pytest.raises(VitacError, match="4×4 pose"):
         list(roll_out(Imagination(model, start), policy, start, 5))
+
+
+def test_a_chunk_shorter_than_the_count_ends_there(model):
+    start = random_steps(1)[0].observation
+    assert len(Imagination(model, start).execute([start.state.hold()] * 3, 20)) == 3
+
+
+@pytest.mark.parametrize(
+    "change, words", [({"intrinsics": None}, "lacks the size"), ({"parent": "base"}, "main fixed")]
+)
+def test_a_camera_that_cannot_be_reprojected_is_refused_unless_absent(make_model, change, words):
+    model = make_model(memory=True, planes_m=(0, 0.1), reprojected=("main",))
+    start, rig = random_steps(1)[0].observation, calibrated_rig()
+    rig.streams["main"] = rig.streams["main"].model_copy(update=change)
+    with pytest.raises(VitacError, match=words):
+        model.config.check_fits(rig, list(SIZES), "the rig")
+    with pytest.raises(VitacError, match=words):
+        Imagination(model, start, rig=rig)
+    del start.images["main"]
+    (step,) = Imagination(model, start, rig=rig).execute([start.state.hold()], 1)
+    assert list(step.observation.images) == ["tactile_left"]
 
 
 def test_a_seed_gives_a_repeatable_rollout_whatever_shares_its_batch(model):

@@ -20,10 +20,11 @@ from vitac_wm.errors import VitacError
 from vitac_wm.evaluation.score import score
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action
+from vitac_wm.imagination.outfitting import train_and_outfit
 from vitac_wm.model.checkpoint import WEIGHTS_FILE, load_model, save_model
 from vitac_wm.model.config import read_config
 from vitac_wm.rig import standard_rig
-from vitac_wm.training import lessons, loop
+from vitac_wm.training import lessons, loop, losses
 from vitac_wm.training.cache import cache_folder
 from vitac_wm.training.data import Data
 from vitac_wm.training.encoding import Encoding
@@ -160,6 +161,60 @@ def test_a_workspace_far_from_the_checkpoints_is_not_clipped(model, tmp_path):
         batch=2,
     )
     assert load_model(tuned).scales["actions"].spread.max() > 0.01
+
+
+@pytest.fixture
+def reprojecting(make_model, tmp_path):
+    model = make_model(memory=True, planes_m=(0, 0.1), reprojected=("main",))
+    return saved(model, tmp_path / "start")
+
+
+@pytest.mark.parametrize(
+    "options, planes_m", [({}, (0, 0.1)), ({"memory": False}, ()), ({"planes_m": []}, ())]
+)
+def test_tuning_keeps_or_drops_the_planes_and_learns_how_this_arm_follows(
+    reprojecting, tmp_path, options, planes_m
+):
+    data = write_sample(tmp_path, random_steps(14), rig=calibrated_rig())
+    out = train([data], tmp_path / "out", init=reprojecting, steps=1, batch=2, **options)
+    assert read_config(out).design.planes_m == planes_m
+    assert not planes_m or load_model(out).scales["following"].mean.any()
+
+
+def test_one_uncalibrated_held_out_episode_does_not_stop_a_run(reprojecting, tmp_path, monkeypatch):
+    write_sample(tmp_path / "data", random_steps(14), rig=calibrated_rig())
+    write_sample(tmp_path / "data", random_steps(14), id="bare")
+    monkeypatch.setattr("vitac_wm.training.data.is_held_out", lambda e, _: e.header.id == "bare")
+    out = train([tmp_path / "data"], tmp_path / "out", init=reprojecting, steps=1, batch=8)
+    assert not read_config(out).design.reprojected
+
+
+def test_episodes_with_none_of_the_chosen_streams_are_left_out(tmp_path, capsys):
+    places = write_set(tmp_path / "a", count=14), write_set(tmp_path / "b", {"main": (32, 16)})
+    train(places, tmp_path / "out", streams=["tactile_left"], steps=4, batch=2)
+    assert "Leaving out 1 of 2 episodes" in capsys.readouterr().err
+
+
+def test_an_autoencoder_short_of_room_still_sees_every_episode(tmp_path, monkeypatch):
+    monkeypatch.setattr("vitac_wm.training.train.MOST_PICTURE_BYTES", 1)
+    real_loss, seen = losses.autoencoder_loss, {}
+
+    def noting(model, batch):
+        seen.update({episode.path: len(episode.usable) for episode in batch.episodes})
+        return real_loss(model, batch)
+
+    monkeypatch.setattr(losses, "autoencoder_loss", noting)
+    train([write_set(tmp_path / "data", count=15, episodes=3)], tmp_path / "out", steps=3)
+    assert list(seen.values()) == [5, 5, 5]
+
+
+def test_episodes_at_another_rate_do_not_fail_the_command_after_training(tmp_path, capsys):
+    for outcome in ("success", "failure") * 10:
+        write_sample(tmp_path / "fast", random_steps(2), outcome, standard_rig("lab", 30, SIZES))
+    places = write_set(tmp_path / "usual", count=50), tmp_path / "fast"
+    assert read_config(train_and_outfit(places, tmp_path / "out", steps=1, batch=2)).rate_hz == 15
+    notes = capsys.readouterr().err
+    assert "No judge yet" in notes and "is at 30 Hz" not in notes
 
 
 def test_commands_that_never_change_train_to_finite_weights(tmp_path):

@@ -40,6 +40,8 @@ class Imagination:
         if not (start.state and roles):
             streams = ", ".join(model.config.streams)
             raise VitacError(f"imagination starts from robot state and at least one of {streams}")
+        if rig:
+            model.config.check_calibration(rig, roles, f"rig {rig.name!r}")
         self.model, self._limits, self._time_ns = model, limits, start.time_ns
         self._state, self._applied = start.state, applied or start.state.hold()
         self.rng = None if seed is None else np.random.default_rng(seed)
@@ -90,6 +92,7 @@ def _moment(model: WorldModel, seen: Observation, roles: list[str], rig: Rig | N
 
 def execute_together(turns: Sequence[Turn[Imagination]]) -> list[list[Step]]:
     """For `roll_out_together`: one model call for each window, shared by all the rollouts."""
+    turns = [(one, chunk, min(count, len(chunk))) for one, chunk, count in turns]
     results: list[list[Step]] = [[] for _ in turns]
     for sampled in (False, True):
         alike = [n for n, (one, _, _) in enumerate(turns) if (one.rng is not None) == sampled]

@@ -172,12 +172,34 @@ class ModelConfig(BaseModel):
                 f"{what} has the streams {', '.join(roles) or '(none)'}, "
                 f"but the model takes {', '.join(self.streams)}"
             )
+        self.check_calibration(rig, shared, what)
         return shared
+
+    def check_calibration(self, rig: Rig, roles: Sequence[str], what: object) -> None:
+        marks = self.design.sensor_pose != "none"
+        tuning = f"tune the model on this rig with --init{' and --sensor-pose none' * marks}"
+        for role in roles:
+            is_reprojected = role in self.design.reprojected
+            is_placed = is_reprojected or (marks and self.streams[role].kind == "camera")
+            if is_placed and not is_calibrated(rig, role):
+                raise VitacError(
+                    f"{what} lacks the size, intrinsics or pose of {role}, which the model needs; "
+                    f"run `vitac calibrate`, and `vitac calibrate attach` for episodes, or {tuning}"
+                )
+            if is_reprojected and rig.streams[role].parent != "tool":
+                raise VitacError(
+                    f"{what} has {role} fixed, but the model takes it to be on the hand; {tuning}"
+                )
 
     def check_episodes(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
             self.check_fits(episode.rig, episode.roles, episode.path)
         say_measured_actions(episodes)
+
+
+def is_calibrated(rig: Rig, role: str) -> bool:
+    stream = rig.streams[role]
+    return all((stream.intrinsics, stream.size, stream.parent_T_camera))
 
 
 def say_measured_actions(episodes: Sequence[Episode]) -> None:

@@ -10,7 +10,8 @@ import cv2
 import numpy as np
 
 from vitac_wm.geometry.images import Size, fit_intrinsics, size_of
-from vitac_wm.model.sensor_pose import calibration_of, is_calibrated
+from vitac_wm.model.config import is_calibrated
+from vitac_wm.model.sensor_pose import calibration_of
 from vitac_wm.rig import Rig
 
 UNSEEN = 128  # grey

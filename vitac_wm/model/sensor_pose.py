@@ -34,14 +34,11 @@ class Calibration(NamedTuple):
     is_fixed: bool
 
 
-def is_calibrated(rig: Rig, role: str) -> bool:
-    stream = rig.streams[role]
-    return all((stream.intrinsics, stream.size, stream.parent_T_camera))
-
-
 def calibration_of(rig: Rig | None, role: str) -> Calibration:
-    stream = rig.streams[role] if rig else None
-    if not (stream and stream.intrinsics and stream.size and stream.parent_T_camera):
+    if rig is None:
+        raise VitacError(f"this model needs the calibration of {role}; give Imagination the rig")
+    stream = rig.streams[role]
+    if not (stream.intrinsics and stream.size and stream.parent_T_camera):
         raise VitacError(
             f"this model needs the size, intrinsics and pose of {role}; "
             "`vitac calibrate` finds them, and `vitac calibrate attach` adds them to episodes"

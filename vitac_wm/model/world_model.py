@@ -9,7 +9,14 @@ from torch import Tensor, nn
 
 from vitac_wm.model import motion, reprojection, sensor_pose
 from vitac_wm.model.autoencoder import Autoencoder
-from vitac_wm.model.config import FRAMES_PER_LATENT, HORIZON, LATENT_STEPS, STATE, ModelConfig
+from vitac_wm.model.config import (
+    FRAMES_PER_LATENT,
+    HORIZON,
+    LATENT_PX,
+    LATENT_STEPS,
+    STATE,
+    ModelConfig,
+)
 from vitac_wm.model.context import Context, Moment
 from vitac_wm.model.recipes import RECIPES
 from vitac_wm.model.scales import Scales, Standardiser
@@ -132,7 +139,8 @@ class WorldModel(nn.Module):
     @torch.no_grad()
     def decode(self, latents: Tensor) -> np.ndarray:
         with self.mixed_precision():
-            parts = self._in_parts(latents, 64 * latents[0, ..., 0].numel())
+            pixels = LATENT_PX**2 * self.autoencoder.frames_per_latent * latents[0, ..., 0].numel()
+            parts = self._in_parts(latents, pixels)
             levels = (self.autoencoder.decode(part).add_(0.5).clamp_(0, 255) for part in parts)
             return torch.cat([part.to(torch.uint8) for part in levels]).cpu().numpy()
 

@@ -33,7 +33,9 @@ def stride_and_pace(episode_hz: float, model_hz: float) -> tuple[int, float]:
 class Encoding:
     """Records gain `contact`: by tactile role, each latent pixel's touched share, of 255."""
 
-    def __init__(self, model: WorldModel, as_latents: bool) -> None:
+    def __init__(self, model: WorldModel, as_latents: bool, every: int = 1) -> None:
+        """`every` keeps only each nth step, which will do for learning from single frames."""
+        self._every = every
         self._model, self._as_latents, streams = model, as_latents, model.config.streams
         self._sizes = {role: stream.size for role, stream in streams.items()}
         channels = model.config.architecture.latent_channels
@@ -59,8 +61,10 @@ class Encoding:
         kinds = {role: episode.rig.streams[role].kind for role in episode.roles}
         present = {role: kinds.get(role) == s.kind for role, s in config.streams.items()}
         stride, pace = stride_and_pace(episode.rig.rate_hz, config.rate_hz)
+        stride *= self._every
         path = folder / cache_name(episode, (self._settings, stride))
         usable = write_once(path, self._pieces(episode, [r for r in present if present[r]], stride))
+        usable &= any(present.values())
         return CachedEpisode(path, self.dtype, present, usable, episode.rig, pace)
 
     def _pieces(self, episode: Episode, roles: list[str], stride: int) -> Iterator[Piece]:

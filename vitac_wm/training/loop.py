@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map
 
 from vitac_wm.errors import VitacError
 from vitac_wm.files import replacing
-from vitac_wm.progress import progress
+from vitac_wm.progress import progress, say
 from vitac_wm.training import together
 
 SAVE_EVERY_S = 60.0
@@ -73,7 +73,7 @@ class _Learner:
 
     def state(self) -> Any:
         moments = [[o.state.get(weight, {}) for weight in self.weights] for o in self.optimisers]
-        return tree_map(together.whole, (self.network.state_dict(), self.average, moments))
+        return tree_map(together.for_first, (self.network.state_dict(), self.average, moments))
 
     def restore(self, state: Any) -> None:
         values, averages, moments = state
@@ -85,7 +85,7 @@ class _Learner:
             for weight, moment in zip(self.weights, kept, strict=True):
                 for name, value in moment.items():
                     optimiser.state[weight][name] = together.laid_out_as(
-                        value.to(weight.device), weight
+                        value.to(weight.device, copy=True), weight
                     )
 
     def finish(self) -> None:
@@ -110,9 +110,11 @@ def optimise(
     if saved and together.agreed(saved.exists()):
         if not saved.exists():
             raise VitacError(f"to resume, every host must see the same {saved.parent}")
-        step, elapsed_s, state = torch.load(saved, map_location="cpu", weights_only=True)
+        # Mapped, so that a host's processes share one copy.
+        step, elapsed_s, state = torch.load(saved, "cpu", weights_only=True, mmap=True)
         learner.restore(state)
         del state
+        say(f"{stage.title}: going on from step {step}")
 
     def save() -> float:
         """Returns when the next one is due."""
@@ -143,7 +145,7 @@ def optimise(
                 bad_steps = 0
                 recent.append(loss)
                 show(done, f"step {step}, loss {np.mean(recent):.4g}")
-            elif (bad_steps := bad_steps + 1) > MOST_BAD_STEPS_IN_A_ROW:
+            elif (bad_steps := bad_steps + 1) >= MOST_BAD_STEPS_IN_A_ROW:
                 raise VitacError("the loss stays infinite; check the data with `vitac inspect`")
             if watch:
                 watch(step, done, loss)

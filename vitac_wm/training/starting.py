@@ -17,9 +17,10 @@ from vitac_wm.model.config import (
     ModelConfig,
     Preset,
     StreamInput,
+    is_calibrated,
     read_config,
 )
-from vitac_wm.model.sensor_pose import calibration_of, is_calibrated
+from vitac_wm.model.sensor_pose import calibration_of
 from vitac_wm.model.wan import WanAutoencoder
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.progress import say
@@ -58,6 +59,8 @@ def plan(data: Data, options: Options, init: str | Path | None) -> ModelConfig:
         raise VitacError(
             "--preset cosmos-2b and --cosmos go together: the folder with NVIDIA's weights"
         )
+    for pattern in (cosmos.WEIGHTS, cosmos.EMPTY_CAPTION) if options.cosmos else ():
+        cosmos.find(str(options.cosmos), pattern)
     if (design.recipe == "fast") != (before.recipe == "fast") and (old or architecture.caption):
         raise VitacError(f"these weights are for the {before.recipe} recipe, not {design.recipe}")
     if options.autoencoder:
@@ -68,7 +71,13 @@ def plan(data: Data, options: Options, init: str | Path | None) -> ModelConfig:
             architecture = architecture.model_copy(update=parts)
         elif parts["autoencoder"] != "wan":
             raise VitacError("cosmos-2b needs the Wan2.1 autoencoder")
+    inherits_planes = options.planes_m is None
+    if inherits_planes and not design.memory:
+        design = design.model_copy(update={"planes_m": ()})
     design = _with_cameras(design, data, streams)
+    if inherits_planes and design.planes_m:
+        heights = " and ".join(f"{height:g}" for height in design.planes_m)
+        say(f"Keeping surfaces {heights} m above the base; --planes-m takes your own, or none")
     if design.reprojected and not (
         design.memory and design.recipe == "fast" and architecture.autoencoder == "own"
     ):
@@ -88,7 +97,7 @@ def _with_cameras(design: Design, data: Data, streams: Mapping[str, StreamInput]
     """Checks the calibration that the design needs, and names the cameras to reproject."""
     cameras = [
         (episode.rig, role)
-        for episode in data.episodes
+        for episode in (*data.episodes, *data.held_out)
         for role in episode.roles
         if role in streams and streams[role].kind == "camera"
     ]
@@ -135,7 +144,7 @@ def build(
 
 
 def inherit(model: WorldModel, old: WorldModel) -> set[str]:
-    """Copies all that fits, and returns the scales that had no counterpart.
+    """Copies all that fits, and returns the scales that are still to be fitted.
 
     A new stream starts as a copy of an old one of its kind, by choice one that it replaces.
     """
@@ -159,7 +168,8 @@ def inherit(model: WorldModel, old: WorldModel) -> set[str]:
         say(f"Adding {role}" + (f", which starts as {donors[role]} was" if role in donors else ""))
     if dropped := sorted(before.keys() - streams.keys()):
         say(f"Dropping {', '.join(dropped)}: the tuned model has the streams of its data")
-    return set(model.scales) - set(old.scales)
+    # How the arm follows its commands depends on the rig's controller and rate.
+    return set(model.scales) - (set(old.scales) - {"following"})
 
 
 def _donors(

@@ -1,6 +1,7 @@
 """The processes of one run, as `accelerate launch` started them; by default, this one alone."""
 
 import os
+from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
@@ -8,17 +9,22 @@ import torch
 from torch import Tensor, nn
 
 T = TypeVar("T")
+# Ten minutes, the default, is too short a wait for one that encodes episodes or saves 2B weights.
+PATIENCE = timedelta(hours=6)
 
 
 @cache
 def _accelerator() -> Any:
-    from accelerate import Accelerator, DistributedDataParallelKwargs
+    from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
     # Sharding is done below, since accelerate's own refuses CPUs, and so could not be tested.
     os.environ.pop("ACCELERATE_USE_FSDP", None)
-    some_unused = DistributedDataParallelKwargs(find_unused_parameters=True)
+    handlers = [
+        DistributedDataParallelKwargs(find_unused_parameters=True),
+        InitProcessGroupKwargs(timeout=PATIENCE),
+    ]
     return Accelerator(
-        mixed_precision="no", cpu=not torch.cuda.is_available(), kwargs_handlers=[some_unused]
+        mixed_precision="no", cpu=not torch.cuda.is_available(), kwargs_handlers=handlers
     )
 
 
@@ -88,6 +94,12 @@ def prepare(network: nn.Module) -> nn.Module:
 def whole(tensor: T) -> T:
     """Gathered to the CPU, if it is sharded. Every process must ask."""
     return tensor.full_tensor().cpu() if hasattr(tensor, "full_tensor") else tensor
+
+
+def for_first(tensor: Any) -> Any:
+    """As `whole`, but None in the others, or a host would hold a copy for each of its GPUs."""
+    gathered = whole(tensor)
+    return gathered if rank() == 0 else None
 
 
 def laid_out_as(tensor: Tensor, weight: Tensor) -> Tensor:

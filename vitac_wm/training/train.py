@@ -34,6 +34,8 @@ AUTOENCODER_SHARE, AUTOENCODER_RATE, AUTOENCODER_BATCH = 0.2, 2e-3, 8
 GENTLE_TUNING, BOLD_TUNING = 0.05, 0.5
 COSMOS_TUNING = 1 / 3
 MOST_PICTURE_BYTES = 3e9
+# Where fewer would fit whole, the autoencoder sees some frames of each of this many.
+EPISODES_FOR_AUTOENCODER = 200
 EPISODES_FOR_CHECKS, FRAMES_FOR_CHECKS = 12, 48
 # An autoencoder is adapted when it is this much worse than on the data that it knew.
 WORSE_DB, USUAL_DB = 3.0, 33.0
@@ -48,7 +50,10 @@ def train(
 
     `options` are those of `Options`. The same call resumes a stopped run.
     """
-    Run(data, Path(out), init, Options.checked(**options)).finish()
+    try:
+        Run(data, Path(out), init, Options.checked(**options)).finish()
+    except torch.OutOfMemoryError:
+        raise VitacError("the GPU is full; lower --micro-batch, or take a smaller preset") from None
     return Path(out)
 
 
@@ -77,7 +82,11 @@ class Run:
         start = init and (checkpoint_folder(init) / WEIGHTS_FILE).stat().st_mtime_ns
         names = [cache_name(episode, None) for episode in self.data.episodes]
         settings = names, str(init), start, options.model_dump(exclude={"compile"})
-        self.work = out / ".unfinished" / hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
+        # The first process's, since each host may have its own copy of a file.
+        name = together.agreed(hashlib.sha256(repr(settings).encode()).hexdigest()[:16])
+        self.work = out / ".unfinished" / name
+        if not self.work.exists() and any(self.work.parent.glob("*/*.pt")):
+            say(f"Starting afresh: the unfinished run in {out} had other episodes or options")
 
     def finish(self) -> None:
         model, episodes = self.model, self.data.episodes
@@ -95,7 +104,8 @@ class Run:
         model.config.trained_on = sorted(
             {*model.config.trained_on, *(e.header.id for e in episodes)}
         )
-        weights = {name: together.whole(value) for name, value in model.state_dict().items()}
+        weights = {name: together.for_first(value) for name, value in model.state_dict().items()}
+        together.wait()  # the others may still be reading from the folder that goes now
         if together.rank() == 0:
             save_weights(model.config, weights, self.out)
             shutil.rmtree(self.work.parent)
@@ -106,8 +116,8 @@ class Run:
         seconds = minutes and 60 * minutes * share
         return Stage(title, learning_rate, seconds, self.options.steps, self.options.seed)
 
-    def _pictures(self, episodes: Sequence[Episode]) -> list[CachedEpisode]:
-        return Encoding(self.model, as_latents=False).cache(episodes, cache_folder())
+    def _pictures(self, episodes: Sequence[Episode], every: int = 1) -> list[CachedEpisode]:
+        return Encoding(self.model, as_latents=False, every=every).cache(episodes, cache_folder())
 
     def _fit_autoencoder(self, frames: Windows) -> bool:
         """Trains a new one, or adapts one that draws this data badly. False if neither was due."""
@@ -128,9 +138,10 @@ class Run:
         episodes = self.data.episodes
         steps = sum(episode.summary.steps for episode in episodes)
         share = MOST_PICTURE_BYTES / (steps * frames.episodes[0].dtype.itemsize)
-        pool = Windows(
-            self._pictures(_spread(episodes, math.ceil(share * len(episodes)))), length=1
-        )
+        fitting = math.ceil(share * len(episodes))
+        wanted = min(len(episodes), max(fitting, EPISODES_FOR_AUTOENCODER))
+        pictures = self._pictures(_spread(episodes, wanted), every=math.ceil(wanted / fitting))
+        pool = Windows(pictures, length=1)
         rate = AUTOENCODER_RATE * (1.0 if is_new else BOLD_TUNING)
         monitor, batch = Monitor(self.out, "autoencoder", model), self.options.batch
         count = min(AUTOENCODER_BATCH, max(1, (batch or self.preset.batch) // 2))
