@@ -15,7 +15,7 @@ app = typer.Typer()
 Folders = list[Path] | None
 PerStart = Annotated[int, Option(help="Dreams to keep from each start.")]
 Tries = Annotated[int | None, Option(help="Rollouts from a start, at most. By default 4 a dream.")]
-Noise = Annotated[float, Option(help="How far the commands wander, for variety.")]
+Noise = Annotated[float, Option(help="How far the commands wander after a start's first try.")]
 Workers = Annotated[int | None, Option(help="Processes. By default one for each core, up to 8.")]
 
 
@@ -63,6 +63,10 @@ def evaluate(
         Path | None, Option(metavar="DIR", help="Save the rollouts here, to review and overrule.")
     ] = None,
     rollouts: Annotated[int, Option(help="From each start; the majority is the verdict.")] = 3,
+    executed_steps: Annotated[
+        int | None, Option(help="Of each chunk, from --starts. A trial keeps its own pace.")
+    ] = None,
+    pause_ms: Annotated[float | None, Option(help="Before each chunk, from --starts.")] = None,
     seed: Annotated[int | None, Option(help="Imagine anew, using no saved rollout.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -78,6 +82,8 @@ def evaluate(
         page=out,
         keep=keep,
         rollouts=rollouts,
+        executed_steps=executed_steps,
+        pause_s=pause_ms and pause_ms / 1000,
         seed=seed,
     )
     _show(result, evaluation_text, as_json)
@@ -91,7 +97,7 @@ def dream(
     out: OutFolder,
     per_start: PerStart = 1,
     tries: Tries = None,
-    noise_mm: Noise = 1.5,
+    noise_mm: Noise = 0.5,
     executed_steps: Annotated[
         int | None, Option(help="Of each chunk; by default as in this policy's trial, or all.")
     ] = None,
@@ -135,7 +141,7 @@ def improve(
     steps: Annotated[int, Option(help="Of training, in each round.")] = 1000,
     per_start: PerStart = 1,
     tries: Tries = None,
-    noise_mm: Noise = 1.5,
+    noise_mm: Noise = 0.5,
     test_trials: Annotated[int, Option(min=0, help="In the twin, of each task and round.")] = 50,
     test_seed: Annotated[int, Option(min=0, help="The first of those trials.")] = 900_000,
     seed: int = 0,

@@ -49,8 +49,9 @@ def test_trials_that_would_flatter_are_left_out_and_counted(judged, labelled, tm
     record(tmp_path, SHALLOW, "success")
     write_press(tmp_path, press(DEEP_M), "success")
     record(tmp_path, DEEP, "failure", complete=False)
+    record(tmp_path, DEEP, None, complete=False)  # as the recorder leaves one
     record(tmp_path, DEEP, "failure", task="pour")
-    with pytest.raises(VitacError, match=r"no trial is left.*1 ended by a fault"):
+    with pytest.raises(VitacError, match=r"no trial is left.*2 ended by a fault"):
         evaluate(judged, [DEEP], [tmp_path])
     fair = record(tmp_path, DEEP, "success")
     found = evaluate(judged, [DEEP], [tmp_path], rollouts=1)
@@ -59,7 +60,7 @@ def test_trials_that_would_flatter_are_left_out_and_counted(judged, labelled, tm
         "trained the model": 2,
         "trained the judge": 1,
         "run by another policy, or by a person": 2,
-        "ended by a fault": 1,
+        "ended by a fault": 2,
         "of a task that the judge does not know": 1,
     }
 
@@ -89,6 +90,26 @@ def test_a_trial_is_imagined_at_its_own_pace(judged, tmp_path):
     assert trial["rollouts"][0]["steps"] == 1 + 2 * (2 + 4)
 
 
+def test_one_policys_trial_is_anothers_start(judged, tmp_path, capsys):
+    record(tmp_path, DEEP, "success")
+    evaluate(judged, [DEEP, SHALLOW], [tmp_path], rollouts=1)
+    assert f"Leaving out {SHALLOW}" in capsys.readouterr().err
+    found = evaluate(judged, [DEEP, SHALLOW], [tmp_path], starts=[tmp_path], rollouts=1)
+    assert [(t["policy"], t["real"]) for t in found["trials"]] == [
+        (DEEP, "success"),
+        (SHALLOW, None),
+    ]
+
+
+def test_a_mere_start_takes_the_pace_asked_and_no_rollout_of_another(judged, tmp_path):
+    options = {"starts": [record(tmp_path, SHALLOW, None)], "keep": tmp_path / "kept"}
+    paced = {"executed_steps": 4, "pause_s": 0.2}
+    for pace, steps in (({}, 1 + 8), (paced, 1 + 2 * (3 + 4)), ({}, 1 + 8)):
+        (trial,) = evaluate(judged, [DEEP], rollouts=1, **options, **pace)["trials"]
+        assert trial["rollouts"][0]["steps"] == steps
+    assert len(list(options["keep"].glob("*.mcap"))) == 2
+
+
 def test_a_person_overrules_saved_rollouts(judged, tmp_path):
     real, kept = record(tmp_path / "real", DEEP, "failure"), tmp_path / "kept"
     assert evaluate(judged, [DEEP], [real], keep=kept)["false_successes"] == 1
@@ -115,6 +136,7 @@ def test_dreams_are_neither_trials_nor_votes(judged, tmp_path):
     [
         (DEEP, {"rollouts": 0}, "1 to 15 rollouts"),
         (DEEP, {"page": "trial.mcap"}, r"must end in \.html"),
+        (DEEP, {"pause_s": 0.3}, "are for --starts"),
         ("scripted", {}, "only"),
     ],
 )

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vitac_wm.episodes import Episode, Outcome, open_dataset
 from vitac_wm.episodes.dataset import episode_paths
@@ -15,10 +15,17 @@ from vitac_wm.imagination.dreamer import NO_START, Dreamer
 from vitac_wm.imagination.rollouts import ROLLOUTS, Rollout, Start, in_batches, seed_for
 from vitac_wm.imagination.saving import is_dream
 from vitac_wm.progress import say, track
+from vitac_wm.rollout import check_pace
 from vitac_wm.viewer.report import Clip
 
 MOST_ROLLOUTS = 15
-Case = tuple[Episode, Outcome | None]
+ANOTHERS = "run by another policy, or by a person"
+Pace = tuple[int | None, float | None]  # executed steps, and the pause in seconds
+
+
+class Case(NamedTuple):
+    real: Outcome | None
+    pace: Pace | None = None  # a mere start's; a trial has its own
 
 
 def evaluate(
@@ -30,12 +37,15 @@ def evaluate(
     page: str | Path | None = None,
     keep: str | Path | None = None,
     rollouts: int = ROLLOUTS,
+    executed_steps: int | None = None,
+    pause_s: float | None = None,
     seed: int | None = None,
 ) -> dict[str, Any]:
     """Of `starts`, only the first observations count, and so of unlabelled episodes in `real`.
 
-    The rollouts go to `keep` as episodes. Without a `seed`, those found there or in `real` are
-    used again, with any verdict that a person has overruled.
+    `executed_steps` and `pause_s` are for `starts`. The rollouts go to `keep` as episodes. Without
+    a `seed`, those found there or in `real` are used again, with any verdict that a person has
+    overruled.
     """
     if not (real or starts):
         raise VitacError("give recorded trials with --real DIR, or only starts with --starts DIR")
@@ -45,26 +55,41 @@ def evaluate(
         raise VitacError(f"a trial has 1 to {MOST_ROLLOUTS} rollouts, not {rollouts}")
     if page and Path(page).suffix.lower() not in (".html", ".htm"):
         raise VitacError(f"the report is a web page, so its name must end in .html, unlike {page}")
-    outcomes = {e.header.id: (e, e.outcome) for e in (open_dataset(*real) if real else ())}
-    for episode in open_dataset(*starts) if starts else ():
-        outcomes.setdefault(episode.header.id, (episode, None))
-    episodes = [episode for episode, _ in outcomes.values()]
+    check_pace(executed_steps, None)
+    if not starts and (executed_steps or pause_s is not None):
+        raise VitacError("trials keep their pace; --executed-steps and --pause-ms are for --starts")
+    recorded, laid_out = (
+        {e.header.id: e for e in open_dataset(*places)} if places else {}
+        for places in (real, starts)
+    )
+    episodes = [*recorded.values(), *(e for key, e in laid_out.items() if key not in recorded)]
     dreamers = _load_all(model, policies, episodes)
     left_out = Counter[str]()
-    known = [outcomes[e.header.id] for e in dreamers[0].judgeable(episodes, left_out)]
-    cases = _cases(dreamers, known, left_out)
+    fresh = _unseen(dreamers[0], dreamers[0].judgeable(episodes, left_out), left_out)
+    mere_start = Case(None, (executed_steps, pause_s))
+    cases: list[dict[Episode, Case]] = [{} for _ in dreamers]
+    for episode in fresh:
+        for dreamer, own in zip(dreamers, cases, strict=True):
+            if episode.header.id in recorded and _counts_for(dreamer, episode):
+                own[episode] = Case(episode.outcome)
+            elif episode.header.id in laid_out:
+                own[episode] = mere_start
+        if not any(episode in own for own in cases):
+            left_out[ANOTHERS if episode.summary.complete else "ended by a fault"] += 1
     for folder in filter(None, (keep, page and Path(page).parent)):
         Path(folder).mkdir(parents=True, exist_ok=True)
     saved = _saved_rollouts([*real, *filter(None, [keep])]) if seed is None else []
     rows: list[dict[str, Any]] = []
     clips: list[Clip | None] = []
     for dreamer, own in zip(dreamers, cases, strict=True):
-        trials = _imagine(dreamer, [e for e, _ in own], saved, rollouts, seed or 0, keep)
+        if not own and any(cases):
+            say(f"Leaving out {dreamer.info.name}: it ran none of the trials that count")
+        trials = _imagine(dreamer, own, saved, rollouts, seed or 0, keep)
         for episode, made in track(trials, f"Imagining {dreamer.info.name}", len(own)):
             if not made:
                 left_out[NO_START] += 1
                 continue
-            rows.append(_row(dreamer, episode, outcomes[episode.header.id][1], made))
+            rows.append(_row(dreamer, episode, own[episode].real, made))
             is_shown = page and len(clips) < MOST_CLIPS
             clips.append(clip_of(episode, rows[-1], made) if is_shown else None)
     if not rows:
@@ -95,26 +120,20 @@ def _load_all(
     return dreamers
 
 
-def _cases(
-    dreamers: Sequence[Dreamer], recorded: Sequence[Case], left_out: Counter[str]
-) -> list[list[Case]]:
-    """For each policy: the trials that it ran, and every start that has no outcome."""
-    model_saw = dreamers[0].model.config.has_seen([episode for episode, _ in recorded])
-    judge_saw = set(dreamers[0].judge.config.trained_on)
-    cases: list[list[Case]] = [[] for _ in dreamers]
-    for (episode, outcome), is_seen in zip(recorded, model_saw, strict=True):
-        header = episode.header
-        reasons = ["trained the model"] * is_seen
-        reasons += ["trained the judge"] * bool(judge_saw & {header.id, header.parent})
-        runners = [
-            n for n, d in enumerate(dreamers) if not outcome or d.info.is_same(header.policy)
-        ]
-        reasons += ["run by another policy, or by a person"] * (not runners)
-        reasons += ["ended by a fault"] * (outcome is not None and not episode.summary.complete)
-        left_out.update(reasons[:1])
-        for n in () if reasons else runners:
-            cases[n].append((episode, outcome))
-    return cases
+def _unseen(dreamer: Dreamer, episodes: Sequence[Episode], left_out: Counter[str]) -> list[Episode]:
+    judge_saw, unseen = set(dreamer.judge.config.trained_on), []
+    for episode, model_saw in zip(episodes, dreamer.model.config.has_seen(episodes), strict=True):
+        if model_saw or judge_saw & {episode.header.id, episode.header.parent}:
+            left_out[f"trained the {'model' if model_saw else 'judge'}"] += 1
+        else:
+            unseen.append(episode)
+    return unseen
+
+
+def _counts_for(dreamer: Dreamer, trial: Episode) -> bool:
+    """An unlabelled one is a start for every policy, but a fault leaves no label either."""
+    is_own = dreamer.info.is_same(trial.header.policy)
+    return trial.summary.complete and (is_own or not trial.outcome)
 
 
 def _saved_rollouts(places: Sequence[str | Path]) -> list[Episode]:
@@ -127,7 +146,7 @@ def _saved_rollouts(places: Sequence[str | Path]) -> list[Episode]:
 
 def _imagine(
     dreamer: Dreamer,
-    episodes: Sequence[Episode],
+    cases: dict[Episode, Case],
     saved: Sequence[Episode],
     count: int,
     seed: int,
@@ -138,17 +157,19 @@ def _imagine(
         is_this_model = (one.header.model or "").endswith(f"@{dreamer.judge.config.model_digest}")
         if is_this_model and dreamer.info.is_same(one.header.policy):
             earlier.setdefault(one.header.parent, []).append(one)
-    if reused := sum(len(earlier.get(e.header.id, [])[:count]) for e in episodes):
-        say(f"Using {reused} saved rollouts again; --seed imagines them anew")
-    for batch in in_batches(episodes, dreamer.model.config, count):
+    reused = 0
+    for batch in in_batches(list(cases), dreamer.model.config, count):
         made: dict[Episode, list[Rollout]] = {}
         jobs: list[tuple[Episode, Start, int]] = []
         for episode in batch:
-            made[episode] = []
-            if start := dreamer.start(episode):
-                made[episode] += [
-                    _reread(dreamer, e) for e in earlier.get(episode.header.id, [])[:count]
+            made[episode], pace = [], cases[episode].pace
+            if start := dreamer.start(episode, *pace or ()):
+                # A trial's were imagined before it ran, when its pauses could only be guessed.
+                alike = [
+                    e for e in earlier.get(episode.header.id, []) if not pace or _paced(e, start)
                 ]
+                made[episode] += [_reread(dreamer, e) for e in alike[:count]]
+                reused += len(made[episode])
                 missing = range(len(made[episode]), count)
                 jobs += [(episode, start, seed_for(seed, episode.header.id, n)) for n in missing]
         imagined = dreamer.imagine([(start, own_seed) for _, start, own_seed in jobs])
@@ -157,6 +178,14 @@ def _imagine(
             if keep:
                 dreamer.save(Path(keep), rollout, start, episode)
         yield from made.items()
+    if reused:
+        say(f"Used {reused} saved rollouts again; --seed imagines them anew")
+
+
+def _paced(saved: Episode, start: Start) -> bool:
+    ran = saved.header.policy
+    assert ran
+    return (ran.executed_steps, ran.pause_steps or 0) == (start.executed_steps, start.pause_steps)
 
 
 def _reread(dreamer: Dreamer, saved: Episode) -> Rollout:
