@@ -47,7 +47,8 @@ def test_dreams_are_marked_and_differ(judged, starts, tmp_path):
             sizes = {role: size_of(image) for role, image in step.observation.images.items()}
             assert sizes == {role: stream.stored_size for role, stream in one.rig.streams.items()}
     ends = np.array([list(one.steps(()))[-1].applied.base_T_tool[:3, 3] for one in dreams])
-    assert len(np.unique(ends, axis=0)) == 4
+    assert len(np.unique(ends[1:], axis=0)) == 3
+    np.testing.assert_allclose(ends[::2], [pose_at(DEEP_M)[:3, 3]] * 2, atol=1e-6)  # first tries
     np.testing.assert_allclose(ends, np.tile(pose_at(DEEP_M)[:3, 3], (4, 1)), atol=0.002)
     with pytest.raises(VitacError, match="only imagined"):
         train([tmp_path / "out"], tmp_path / "model", steps=1)
@@ -95,9 +96,9 @@ def test_several_processes_dream_the_same(judged, starts, tmp_path, monkeypatch)
 
 def test_a_dream_pauses_as_its_trial_did_and_holds_still_meanwhile(judged, tmp_path):
     write_press(tmp_path, press(DEEP_M), "failure", policy=policy_info(DEEP, RIG, 4, 2))
-    settings = DreamSettings(tries=1, noise_mm=3, keep_rejected=True)
+    settings = DreamSettings(per_start=2, tries=2, noise_mm=3, keep_rejected=True)
     dream(judged, DEEP, [tmp_path], tmp_path / "out", settings)
-    (one,) = open_dataset(tmp_path / "out", imagined=True)
+    _, one = open_dataset(tmp_path / "out", imagined=True)
     assert (one.header.policy.executed_steps, one.header.policy.pause_steps) == (4, 2)
     before, *paused = (step.applied.base_T_tool for step in list(one.steps(()))[6:9])
     np.testing.assert_allclose(paused, [before] * 2, atol=1e-9)
@@ -140,6 +141,7 @@ def test_rounds_resume_and_count_the_labs_trials(judged, starts, tmp_path):
     judge.config.threshold = 0  # a policy this young does nothing well
     save_judge(judge, model)
     write_press(data[0], press(DEEP_M, idle=5), "success")
+    write_press(data[0], press(DEEP_M), "success", source="imagined")  # not to be learned from
     policy = train_policy(data, tmp_path / "policy", model=model, steps=1)
 
     def rounds(count, steps=1):

@@ -91,8 +91,9 @@ def improve(
                             f"the judge kept no dream of {latest}; start again in another folder, "
                             "with more --tries or starts, or a policy that sometimes succeeds"
                         )
+                    # Not `data` whole, which may also hold imagined episodes of any making.
                     train_policy(
-                        [*data, *dreams],
+                        [*(episode.path for episode in demonstrations), *dreams],
                         folder / "policy",
                         init=latest,
                         dreams=True,

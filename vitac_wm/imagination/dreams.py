@@ -25,7 +25,7 @@ from vitac_wm.rollout import check_pace
 from vitac_wm.workers import running
 
 LEDGER = ".dreamt"
-NOISE_MM, MOST_NOISE_MM = 1.5, 50.0
+NOISE_MM, MOST_NOISE_MM = 0.5, 50.0
 TRIES_A_DREAM, MOST_TRIES = 4, 1000
 MOST_WORKERS_UNASKED = 8
 # A dream ends this long after its last move. Idle steps would teach a policy to stand still.
@@ -163,9 +163,10 @@ class _Worker:
         for n in range(settings.most_tries):
             wave = [key for key in starts if len(ledgers[key].kept) < settings.per_start]
             jobs = [(starts[k], seed_for(k, n)) for k in wave]
-            for key, rollout in zip(
-                wave, dreamer.imagine(jobs, settings.noise_mm / 1000), strict=True
-            ):
+            # Noise that spoils a tight fit is too small for the model to notice. So the policy
+            # first has a try of its own, and noise only makes the later ones differ.
+            noise_m = settings.noise_mm / 1000 if n else 0.0
+            for key, rollout in zip(wave, dreamer.imagine(jobs, noise_m), strict=True):
                 ledgers[key].verdicts.append(rollout.verdict)
                 is_kept = rollout.verdict.outcome == "success"
                 if is_kept or (settings.keep_rejected and len(rollout.steps) > 1):
