@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from act_samples import FORCE_N, lab_rig, observation, write_demonstration
+from pressing import DEEP_M, press, write_press
 from samples import SIZES, random_steps, write_sample
 from vitac_wm.episodes import Episode, open_dataset
 from vitac_wm.episodes.labels import Verdict, set_outcome, update_labels
@@ -53,6 +54,12 @@ def test_only_successes_of_the_kinds_asked_for_are_imitated(mixed, dreams, rollo
     kept = worth_imitating(open_dataset(mixed, imagined=True), dreams, rollouts)
     assert {episode.header.task for episode in kept} == {"shown", *extra}
     assert "1 unlabelled" in capsys.readouterr().err
+
+
+def test_a_success_that_was_cut_short_is_not_imitated(tmp_path):
+    write_press(tmp_path, press(DEEP_M), "success", complete=False)
+    with pytest.raises(VitacError, match="only 1 cut short by a fault"):
+        worth_imitating(open_dataset(tmp_path), False, False)
 
 
 def test_dreams_are_recorded_and_do_not_raise_the_force_allowed(mixed, tmp_path):

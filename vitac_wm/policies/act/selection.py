@@ -45,6 +45,8 @@ def _reason_to_leave_out(episode: Episode, dreams: bool, rollouts: bool) -> str 
     kind, labels = _kind(episode), read_labels(episode.path)
     if not {"dreams": dreams, "rollouts": rollouts}.get(kind, True):
         return f"{kind} (--{kind} takes the successful ones)"
+    if not episode.summary.complete:  # it would teach the policy to stop halfway
+        return "cut short by a fault"
     if episode.outcome is None:
         return "unlabelled (`vitac view` labels them)"
     if episode.outcome == "failure":
