@@ -38,6 +38,7 @@ from vitac_wm.evaluation.rounds import TRAINING_STEPS, improve
 from vitac_wm.files import locked_folder
 from vitac_wm.imagination.dreams import NOISE_MM, DreamSettings, dream
 from vitac_wm.imagination.judge import load_judge
+from vitac_wm.imagination.judge.storage import model_digest
 from vitac_wm.imagination.rollouts import seed_for
 from vitac_wm.model.config import read_config
 from vitac_wm.policies import ReplayPolicy
@@ -162,9 +163,16 @@ class Dreams(Study):
         """Runs those of these kinds, the longest first, and returns all that are there."""
         options, arms = self.options, {arm: [] for arm in ARMS}
         data = seed_for(sorted(episode.header.id for episode in open_dataset(*options.data)))
-        sizes = {name: getattr(options, name) for name in ("tasks", "rounds", "steps", "starts")}
+        sizes = {name: getattr(options, name) for name in ("tasks", "rounds", "steps")}
+        # The controls dream nothing, so they outlast a change to the judge or the dreams.
+        model = {"model": model_digest(options.model)}
+        own = {
+            "dreams": self.dream_inputs | {"starts": options.starts},
+            "steps": model,
+            "rollouts": model | {"seen": options.seen},
+        }
         for arm, (seed, policy) in product(ARMS, enumerate(options.policies)):
-            inputs = self.trial_inputs(policy, "") | self.dream_inputs | sizes
+            inputs = self.trial_inputs(policy, "") | own[arm] | sizes
             inputs |= {"data": data, "training_seed": seed}
             run = partial(self.arm, arm, seed, inputs) if arm in kinds else None
             arms[arm].append(self.cell(f"dreams/{arm}-{Path(policy).name}", inputs, run))

@@ -104,8 +104,9 @@ class Evaluation(Study):
         """It learns from the very episodes that the judge did."""
         taught = set(self.judge.config.trained_on)
         episodes = [e for e in self.labelled if e.header.task == task and e.header.id in taught]
-        if len({episode.outcome for episode in episodes}) < 2:
-            sys.exit(f"--labelled lacks the episodes of {task} that the judge was fitted to")
+        self.judge.check_task(task)
+        if missing := taught - {episode.header.id for episode in self.labelled}:
+            sys.exit(f"--labelled lacks {len(missing)} episodes that the judge was fitted to")
         key = seed_for(sorted(episode.header.id for episode in episodes))
         return ActionJudge(episodes, self.options.work / f"actions-{key}.npy")
 
