@@ -30,11 +30,5 @@ format: setup-test
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-# Rebuilds the checkpoint that ships in vitac_wm/model/pretrained. Running it again resumes.
-pretrained: export VITAC_CACHE = runs/pretrained/cache
 pretrained: setup
-	for task in cuboid u-block charger cucumber; do \
-		$(BIN)/vitac simulate --task $$task --episodes 260 --failures 0.35 --counterfactuals 0.5 \
-			--out runs/pretrained/episodes/$$task || exit; \
-	done
-	$(BIN)/vitac train runs/pretrained/episodes --out runs/pretrained/model --steps 9000
+	PATH="$(abspath $(BIN)):$$PATH" scripts/pretrain.sh

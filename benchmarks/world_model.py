@@ -17,8 +17,9 @@ import torch
 from vitac_bringup.twin.simulate import simulate
 from vitac_wm.episodes import open_dataset
 from vitac_wm.evaluation.score import imagined_fps
-from vitac_wm.model.checkpoint import best_device, for_inference, load_model
+from vitac_wm.model.checkpoint import for_inference, load_model
 from vitac_wm.model.config import PRESETS, ModelConfig, StreamInput
+from vitac_wm.model.hardware import best_device
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.training.encoding import Encoding
 from vitac_wm.training.lessons import Lessons

@@ -157,7 +157,7 @@ def test_a_step_with_a_gap_is_no_example(tmp_path):
             steps[index], observation=replace(steps[index].observation, images={})
         )
     cached = cache_episodes([Episode(write_sample(tmp_path, steps))], SIZES)
-    examples = Examples(cached, [0], [None])
+    examples = Examples(cached, [0], [None], ["demonstrations"])
     batch = examples.sample(200, np.random.default_rng(0))
     assert len(examples) == cached[0].usable.sum() < 20
     assert batch.images["main"].any(axis=(1, 2, 3)).all()
@@ -168,8 +168,22 @@ def test_with_a_model_half_the_examples_went_through_its_autoencoder(tmp_path):
     model, sizes = load_model("pretrained"), {"main": (96, 64)}
     episodes = [Episode(write_sample(tmp_path, random_steps(3, sizes), rig=lab_rig(sizes)))]
     cached = cache_episodes(episodes, sizes)
-    examples = Examples(cached, [0], [None])
+    examples = Examples(cached, [0], [None], ["demonstrations"])
     examples.redrawn = redraw(model, episodes, cached)
     drawn = model.reconstruct("main", np.array(cached[0].read()["frames"]["main"])[None])[0]
     images = examples.sample(200, np.random.default_rng(0)).images["main"]
     assert 0.4 < np.mean([any(np.array_equal(i, d) for d in drawn) for i in images]) < 0.6
+
+
+def test_one_demonstration_is_drawn_as_often_as_many_dreams(tmp_path):
+    cached = cache_episodes(
+        [Episode(write_sample(tmp_path, random_steps(4, seed=n))) for n in range(6)], SIZES
+    )
+    kinds = ["demonstrations", *["dreams"] * 4, "demonstrations"]
+    batch = Examples(cached, [0] * 5 + [1], [None] * 6, kinds).sample(
+        1000, np.random.default_rng(0)
+    )
+    shown = np.isin(
+        batch.images["main"].sum((1, 2, 3)), cached[0].read()["frames"]["main"].sum((1, 2, 3))
+    )
+    assert (shown.mean(), batch.skill.mean()) == pytest.approx((0.25, 0.5), abs=0.04)

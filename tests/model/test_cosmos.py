@@ -124,7 +124,7 @@ def velocity(model, latents, sigma):
 
 @pytest.fixture(autouse=True)
 def full_precision(monkeypatch):
-    monkeypatch.setattr(WorldModel, "has_bfloat16", False)
+    monkeypatch.setattr("vitac_wm.model.hardware.has_bfloat16", lambda device: False)
 
 
 def test_one_stream_equals_diffusers_cosmos(reference, nvidia, caption):

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from vitac_wm.errors import VitacError, install_hint
-from vitac_wm.model.checkpoint import best_device
+from vitac_wm.model.hardware import best_device
 
 #: timm's copy of torchvision's VGG16, as safetensors. The download is 550 MB.
 BACKBONE = "timm/vgg16.tv_in1k"

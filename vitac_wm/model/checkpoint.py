@@ -10,14 +10,11 @@ from torch import Tensor, nn
 
 from vitac_wm.errors import VitacError
 from vitac_wm.files import write_whole
+from vitac_wm.model import hardware
 from vitac_wm.model.config import CONFIG_FILE, ModelConfig, checkpoint_folder, read_config
 from vitac_wm.model.world_model import WorldModel
 
 WEIGHTS_FILE = "weights.safetensors"
-
-
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def save_model(model: WorldModel, folder: Path) -> None:
@@ -35,7 +32,7 @@ def save_weights(config: ModelConfig, weights: Mapping[str, Tensor], folder: Pat
 def load_model(model: str | Path, trainable: bool = False) -> WorldModel:
     """A checkpoint folder, or `pretrained`, on the GPU if there is one."""
     config, path = read_config(model), checkpoint_folder(model) / WEIGHTS_FILE
-    with best_device():
+    with hardware.best_device():
         loaded = WorldModel(config)
     try:
         loaded.load_state_dict(load_file(path))
@@ -48,7 +45,7 @@ def load_model(model: str | Path, trainable: bool = False) -> WorldModel:
 
 def for_inference(model: WorldModel) -> WorldModel:
     """Rounds once the matrices that mixed precision would round at every call."""
-    if model.has_bfloat16:
+    if hardware.has_bfloat16(model.device):
         for name, layer in model.transformer.transformer_blocks.named_modules():
             if isinstance(layer, nn.Linear) and ".norm" not in name:
                 layer.to(torch.bfloat16)

@@ -78,7 +78,7 @@ def maps(
 ) -> np.ndarray:
     """(batch, time, h, w, CHANNELS), on the latent's grid."""
     points = np.zeros((*commands.shape, 2, 3), np.float32)
-    for row in np.flatnonzero(present):
+    for row in np.flatnonzero(present).tolist():
         points[row] = project(rigs[row], role, stream.size, commands[row])
     cell_px, (rows, columns) = max(stream.size) / CELLS, stream.grid
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vitac_wm.model import motion, reprojection, sensor_pose
+from vitac_wm.model import hardware, motion, reprojection, sensor_pose
 from vitac_wm.model.autoencoder import Autoencoder
 from vitac_wm.model.config import (
     FRAMES_PER_LATENT,
@@ -68,8 +68,8 @@ class WorldModel(nn.Module):
         self.recipe = RECIPES[design.recipe](self.scales, shape.latent_channels, frames)
         grids = {r: (s.grid[0] // 2, s.grid[1] // 2) for r, s in config.streams.items()}
         self._shapes = {
-            role: StreamShape(*grid, *self.recipe.token_values(role))
-            for role, grid in (grids | {STATE: (1, 1)}).items()
+            role: StreamShape(rows, columns, *self.recipe.token_values(role))
+            for role, (rows, columns) in (grids | {STATE: (1, 1)}).items()
         }
         for role in design.reprojected:
             outputs = self._shapes[role].outputs + self._choices
@@ -111,15 +111,8 @@ class WorldModel(nn.Module):
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.array(array)).to(self.device)
 
-    @property
-    def has_bfloat16(self) -> bool:
-        """In hardware. A CPU that emulates it is slower than in float32."""
-        if self.device.type == "cuda":
-            return torch.cuda.is_bf16_supported(including_emulation=False)
-        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
     def mixed_precision(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.has_bfloat16)
+        return hardware.mixed_precision(self.device)
 
     def marked(
         self, role: str, frames: np.ndarray, rig: Rig | None, states: np.ndarray
@@ -192,7 +185,7 @@ class WorldModel(nn.Module):
         following = self.scales["following"].mean.cpu().numpy()
         later = reprojection.expected_poses(context.now.states, commands, following)
         views = np.zeros((*later.shape[:2], len(planes_m), *pictures[role].shape[1:]), np.uint8)
-        for n in np.flatnonzero(context.present[role]):
+        for n in np.flatnonzero(context.present[role]).tolist():
             seen = {r: pictures[r][n] for r in cameras if context.present[r][n]}
             where = context.rigs[n], role, first.states["base_T_tool"][n], later[n]
             views[n] = reprojection.reprojected(seen, *where, planes_m)

@@ -1,5 +1,7 @@
 """Draws each step's windows. Some go on from the model's own last prediction, as rollouts do."""
 
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
@@ -45,18 +47,11 @@ class Lessons:
             indices[rows] = later[rows]
         examples = Examples.of(model, self._windows.read(indices))
         now, first = examples.context.now, examples.context.first
-        forgetful = rng.random(self._batch) < FORGETFUL_SHARE
-        forgetful[: self._rolling] = False
-        _overwrite(
-            first,
-            forgetful,
-            Moment({r: v[forgetful] for r, v in now.latents.items()}, now.states[forgetful]),
-        )
+        forgetful = np.flatnonzero(rng.random(self._batch) < FORGETFUL_SHARE)
+        forgetful = forgetful[forgetful >= self._rolling]
+        _overwrite(first, forgetful, now, forgetful)
         if self._last and rows.size:
-            seen, at = self._last[1], (rows, ahead[rows] - 1)
-            _overwrite(
-                now, rows, Moment({r: v[at] for r, v in seen.latents.items()}, seen.states[at])
-            )
+            _overwrite(now, rows, self._last[1], (rows, ahead[rows] - 1))
         sigma = model.recipe.draw_levels(self._batch).to(model.device)
         sigma[: self._rolling] = 1.0
         loss, inputs, clean = denoising_loss(model, examples, sigma, self._contact_weight)
@@ -67,7 +62,7 @@ class Lessons:
         return loss
 
 
-def _overwrite(moment: Moment, rows: np.ndarray, values: Moment) -> None:
-    moment.states[rows] = values.states
-    for role, latents in values.latents.items():
-        moment.latents[role][rows] = latents
+def _overwrite(moment: Moment, rows: np.ndarray, source: Moment | Prediction, at: Any) -> None:
+    moment.states[rows] = source.states[at]
+    for role, latents in source.latents.items():
+        moment.latents[role][rows] = latents[at]

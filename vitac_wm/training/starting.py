@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.geometry.images import Size
 from vitac_wm.model import cosmos
-from vitac_wm.model.checkpoint import best_device, load_model
+from vitac_wm.model.checkpoint import load_model
 from vitac_wm.model.config import (
     CONFIG_FILE,
     PRESETS,
@@ -20,6 +20,7 @@ from vitac_wm.model.config import (
     is_calibrated,
     read_config,
 )
+from vitac_wm.model.hardware import best_device
 from vitac_wm.model.sensor_pose import calibration_of
 from vitac_wm.model.wan import WanAutoencoder
 from vitac_wm.model.world_model import WorldModel

@@ -39,13 +39,17 @@ class Batch:
 
 
 class Examples:
-    """Pictures stay on the disk. Each skill is drawn equally often, however many its episodes."""
+    """Pictures stay on the disk. Each skill is drawn equally often, however many its episodes.
+
+    So is each kind of episode within a skill, or many dreams would swamp a few demonstrations.
+    """
 
     def __init__(
         self,
         episodes: Sequence[CachedEpisode],
         skills: Sequence[int],
         cameras: Sequence[WristCamera | None],
+        kinds: Sequence[str],
     ) -> None:
         self.episodes, self.redrawn = episodes, episodes
         self._tracks = list(map(_Track, episodes, cameras))
@@ -62,7 +66,9 @@ class Examples:
         self._step = np.concatenate([track.steps for track in self._tracks])
         self._episode = np.repeat(np.arange(len(episodes)), counts)
         self._skill = np.repeat(skills, counts)
-        weights = np.cumsum(1 / np.bincount(self._skill)[self._skill])
+        pairs = np.stack([self._skill, np.repeat(np.unique(kinds, return_inverse=True)[1], counts)])
+        groups, group, sizes = np.unique(pairs, axis=1, return_inverse=True, return_counts=True)
+        weights = np.cumsum(1 / sizes[group.ravel()] / np.bincount(groups[0])[self._skill])
         self._share_up_to = weights / weights[-1]
 
     def __len__(self) -> int:

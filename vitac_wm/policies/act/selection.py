@@ -24,7 +24,7 @@ def worth_imitating(episodes: Sequence[Episode], dreams: bool, rollouts: bool) -
         raise VitacError(f"no successful demonstration to learn from; there are only {left_out}")
     if left_out:
         say(f"Leaving out {left_out}")
-    kinds = Counter(map(_kind, kept))
+    kinds = Counter(map(kind_of, kept))
     for asked, kind in ((dreams, "dreams"), (rollouts, "rollouts")):
         if asked and not kinds[kind]:
             say(f"These folders hold no successful {kind}")
@@ -34,7 +34,7 @@ def worth_imitating(episodes: Sequence[Episode], dreams: bool, rollouts: bool) -
     return kept
 
 
-def _kind(episode: Episode) -> str:
+def kind_of(episode: Episode) -> str:
     if episode.header.source == "imagined":
         return "dreams"
     is_replay = episode.header.source == "simulation" and episode.header.parent
@@ -42,7 +42,7 @@ def _kind(episode: Episode) -> str:
 
 
 def _reason_to_leave_out(episode: Episode, dreams: bool, rollouts: bool) -> str | None:
-    kind, labels = _kind(episode), read_labels(episode.path)
+    kind, labels = kind_of(episode), read_labels(episode.path)
     if not {"dreams": dreams, "rollouts": rollouts}.get(kind, True):
         return f"{kind} (--{kind} takes the successful ones)"
     if not episode.summary.complete:  # it would teach the policy to stop halfway

@@ -12,8 +12,9 @@ from torch.nn import functional as F
 
 from vitac_wm.episodes import Episode, open_dataset
 from vitac_wm.errors import VitacError, unknown
-from vitac_wm.model.checkpoint import best_device, load_model
+from vitac_wm.model.checkpoint import load_model
 from vitac_wm.model.config import read_config
+from vitac_wm.model.hardware import best_device, mixed_precision
 from vitac_wm.policies.act.config import (
     CONFIG_FILE,
     HORIZON,
@@ -25,7 +26,13 @@ from vitac_wm.policies.act.examples import Examples, redraw
 from vitac_wm.policies.act.network import ActNetwork
 from vitac_wm.policies.act.nudges import WristCamera
 from vitac_wm.policies.act.policy import ActPolicy, load_act
-from vitac_wm.policies.act.selection import config_for, skills_after, source_size, worth_imitating
+from vitac_wm.policies.act.selection import (
+    config_for,
+    kind_of,
+    skills_after,
+    source_size,
+    worth_imitating,
+)
 from vitac_wm.progress import say
 from vitac_wm.training.cache import cache_episodes
 from vitac_wm.training.loop import Stage, optimise
@@ -85,7 +92,8 @@ def train_policy(
     config.trained_on = sorted({*config.trained_on, *(e.header.id for e in episodes)})
     index = {plain(skill.instruction): number for number, skill in enumerate(config.skills)}
     skills = [index[plain(episode.header.instruction)] for episode in episodes]
-    examples = Examples(cached, skills, [_wrist_camera(config, episode) for episode in episodes])
+    cameras = [_wrist_camera(config, episode) for episode in episodes]
+    examples = Examples(cached, skills, cameras, list(map(kind_of, episodes)))
     if model:
         examples.redrawn = redraw(load_model(model), episodes, cached)
 
@@ -167,8 +175,7 @@ def _shown_rows(config: PolicyConfig, wrist: str | None) -> dict[str, slice]:
 
 def _loss(policy: ActPolicy, examples: Examples, rng: np.random.Generator) -> Tensor:
     batch, tensor = examples.sample(BATCH, rng), policy.tensor
-    device = policy.network.queries.device
-    with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
+    with mixed_precision(policy.network.queries.device):
         chunk, past_end = policy.network(
             {role: tensor(images) for role, images in batch.images.items()},
             tensor(batch.state),
@@ -177,10 +184,3 @@ def _loss(policy: ActPolicy, examples: Examples, rng: np.random.Generator) -> Te
         )
     ending = F.binary_cross_entropy_with_logits(past_end, tensor(batch.past_end).float())
     return F.l1_loss(chunk, tensor(batch.chunk)) + END_WEIGHT * ending
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    """In hardware. A CPU that emulates it is slower than in float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
