@@ -51,7 +51,7 @@ model 2 runs/scripted --init runs/models/1 --memory --steps 800 --learning-rate 
 model 3 runs/scripted runs/demos --weights 3,1 --init runs/models/2 \
   --steps 1960 --batch 32 --learning-rate 1.5e-3 --seed 1
 model final runs/rollouts runs/scripted runs/demos --weights 6,3,1 --init runs/models/3 \
-  --planes-m 0.026,0.06 --steps STEPS --batch 32 --learning-rate 1.5e-3 --seed 2
+  --planes-m 0.026,0.06 --steps 3282 --batch 32 --learning-rate 1.5e-3 --seed 2
 
 vitac judge runs/models/final runs/demos runs/scripted runs/rollouts
 simulate runs/ordinary --episodes 25 --seed 530000
