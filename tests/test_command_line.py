@@ -25,7 +25,7 @@ SIMULATE = "simulate --episodes 1 --out out --task"
             f"{SIMULATE} cuboid --rig typo.yaml",
             "line 5: unknown key 'rate_hs' (did you mean 'rate_hz'?); valid: arm",
         ),
-        (f"{SIMULATE} cuboid --policy act", "unknown policy 'act'; valid: module:object, scripted"),
+        (f"{SIMULATE} cuboid --policy act", "unknown policy 'act'; valid: a policy's folder"),
         (f"{SIMULATE} cuboid --failures 30", "failures is a share from 0 to 1"),
         ("record twin --task peg --out out", "valid: charger, cuboid, cucumber, u-block"),
         ("compare fast.yaml pretrained scripted", "is at 30 Hz, but the model takes 15 Hz"),
