@@ -54,5 +54,6 @@ model final runs/rollouts runs/scripted runs/demos --weights 6,3,1 --init runs/m
   --planes-m 0.026,0.06 --steps 3282 --batch 32 --learning-rate 1.5e-3 --seed 2
 
 vitac judge runs/models/final runs/demos runs/scripted runs/rollouts
-simulate runs/ordinary --episodes 25 --seed 530000
+simulate runs/ordinary/scripted --episodes 25 --seed 530000
+simulate runs/ordinary/many --episodes 25 --seed 531000 --policy runs/policies/many
 vitac surprise runs/models/final runs/ordinary

@@ -40,6 +40,7 @@ def test_the_shipped_model_on_fifty_unseen_episodes(tmp_path):
     check_targets(score("pretrained", tmp_path))
 
 
+@pytest.mark.long
 def test_real_video_trains_and_scores_at_its_own_rate(vitac, real_data, tmp_path):
     data, model = tmp_path / "droid", tmp_path / "model"
     vitac("import", real_data / "droid", "--out", data)
