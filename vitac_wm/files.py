@@ -2,12 +2,19 @@
 
 import fcntl
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
+
+Places = str | Path | Sequence[str | Path]
+
+
+def listed(places: Places) -> list[str | Path]:
+    """One place or several. A lone name must not be taken letter by letter."""
+    return [places] if isinstance(places, str | Path) else list(places)
 
 
 def visible_files(place: Path, pattern: str) -> list[Path]:

@@ -22,7 +22,7 @@ from vitac_wm.episodes.header import Header
 from vitac_wm.episodes.policy_io import STATE_AND_ACTION_NAMES, ActionSpace, tile_touch
 from vitac_wm.episodes.reader import Episode
 from vitac_wm.errors import VitacError, unknown
-from vitac_wm.files import locked_folder, sync_path
+from vitac_wm.files import Places, listed, locked_folder, sync_path
 from vitac_wm.geometry.images import Size, fit_image, size_of
 from vitac_wm.progress import say, track
 from vitac_wm.rig.schema import MAX_IMAGE_SIDE
@@ -62,7 +62,7 @@ class _Contents:
 
 
 def export_lerobot(
-    places: str | Path | Sequence[str | Path],
+    places: Places,
     out: str | Path,
     format: str = "lerobot-v3.0",
     *,
@@ -83,7 +83,7 @@ def export_lerobot(
     version, included = layout.VERSION_OF_FORMAT[format], selection.included_kinds(include)
     report = Export(Path(out))
     _refuse_if_taken(report.path)
-    found = open_dataset(*([places] if isinstance(places, str | Path) else places), imagined=True)
+    found = open_dataset(*listed(places), imagined=True)
     needs_joints = ActionSpace(actions, found[0].rig).needs_joints
     wanted = _without(found, (selection.unwanted(e, included) for e in found), report)
     roles = selection.chosen_roles(wanted, streams)
