@@ -51,7 +51,7 @@ class EpisodeWriter:
         self.header = header
         self.path = episode_path(folder, name or usual_name(header))
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.open_path = self.path.with_name(f"{self.path.name}.{header.id[:8]}{OPEN_SUFFIX}")
+        self.open_path = open_path(self.path, header)
         self._file = self.open_path.open("xb")
         # The lock ends with the process, which tells a live episode from an abandoned one.
         fcntl.flock(self._file, fcntl.LOCK_EX)
@@ -164,6 +164,11 @@ def episode_path(folder: str | Path, name: str) -> Path:
     """A name may hold users' text, which must not become a path or outgrow a file name."""
     safe = re.sub(r"[^\w-]+", "_", name).lstrip("-").encode()[-160:].decode(errors="ignore")
     return Path(folder) / f"{safe}.mcap"
+
+
+def open_path(path: Path, header: Header) -> Path:
+    """Where the episode that is to be at `path` grows."""
+    return path.with_name(f"{path.name}.{header.id[:8]}{OPEN_SUFFIX}")
 
 
 def static_frames(rig: Rig) -> list[tuple[str, str, np.ndarray]]:
