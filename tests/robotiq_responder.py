@@ -25,6 +25,7 @@ class Responder:
         self.writes, self.frames, self.pauses_s = [], [], []
         self.is_powered, self.garbles, self.canned = True, False, None
         self._is_active, self._stopped_by, self._answered_s = activated, 0, 0.0
+        self.goes, self.is_slow = False, False  # a slow one never arrives
 
     def __enter__(self):
         self._near, self._far = pty.openpty()
@@ -61,15 +62,18 @@ class Responder:
             self._obey(*struct.unpack(">3H", frame[7:13]))
             return frame[:6]
         assert frame[1:6] == bytes.fromhex("0407d00003")
-        flags = self._is_active | self.stage << 4 | self._stopped_by << 6
+        flags = self._is_active | self.goes << 3 | self.stage << 4 | self._stopped_by << 6
         return bytes([9, 4, 6, flags, 0, self.fault, self.echo, self.position, self.current])
 
     def _obey(self, action, target, effort):
         self.writes.append((action, target, effort))
+        self.goes = bool(action & 0x0800)
         if not action & 0x0100:
             self._is_active, self.stage, self.fault = False, 0, 0
         elif not self._is_active:
             self._is_active, self.stage, self.position = True, 1, 3
-        elif action & 0x0800:
+        elif self.goes and self.is_slow:
+            self.echo, self._stopped_by = target, 0
+        elif self.goes:
             self.echo, self.position = target, min(target, self.object_at)
             self._stopped_by = 2 if target > self.object_at else 3

@@ -1,13 +1,17 @@
 """The driver and the real pymodbus, against a responder on a pty."""
 
 import os
+import time
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 import serial
 
 from robotiq_responder import Responder
+from vitac_bringup.devices import robotiq
 from vitac_bringup.devices.linux import Unavailable
-from vitac_bringup.devices.robotiq import Robotiq
+from vitac_bringup.devices.robotiq import PATIENCE_S, Robotiq
 from vitac_wm.errors import VitacError
 from vitac_wm.rig.schema import Gripper
 
@@ -20,9 +24,8 @@ def hand(tmp_path):
 
 @pytest.fixture
 def driver(hand):
-    robotiq = Robotiq(Gripper(options={"port": hand.port}))
-    yield robotiq
-    robotiq.close()
+    with closing(Robotiq(Gripper(options={"port": hand.port}))) as opened:
+        yield opened
 
 
 def test_the_manuals_own_frames(hand):
@@ -57,6 +60,44 @@ def test_neither_starting_nor_stopping_relaxes_a_grasp(hand, driver):
     assert driver.activate() == "the gripper is active already"
     driver.close()
     assert not hand.writes
+
+
+def test_fingers_on_their_way_halt_when_the_commands_end(hand, driver):
+    close, halt = (0x0900, 230, 0), (0x0100, 3, 0)
+    hand.is_slow = True
+    driver.read()
+    driver.move(0)
+    time.sleep(PATIENCE_S)
+    driver.read()
+    driver.read()
+    assert hand.writes == [close, halt]
+    driver.move(0)
+    driver.close()
+    assert hand.writes == [close, halt] * 2
+
+
+def test_fingers_go_on_while_they_are_asked_to(hand, driver, monkeypatch):
+    hand.is_slow, now_s = True, 0.0
+    monkeypatch.setattr(
+        robotiq, "time", SimpleNamespace(**vars(time) | {"monotonic": lambda: now_s})
+    )
+    for _ in range(5):
+        driver.move(0)
+        now_s += PATIENCE_S / 2
+        driver.read()
+    assert hand.writes == [(0x0900, 230, 0)]
+
+
+def test_a_grasp_and_another_programs_move_are_not_halted(hand, driver):
+    hand.goes = True
+    driver.read()
+    assert not hand.writes
+    hand.object_at = 100
+    driver.move(0)
+    time.sleep(PATIENCE_S)
+    assert driver.read().holds_object
+    driver.close()
+    assert hand.writes == [(0x0900, 230, 0)]
 
 
 def test_contact_counts_only_for_the_request_that_is_echoed(hand, driver):

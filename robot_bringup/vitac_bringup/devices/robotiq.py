@@ -22,6 +22,7 @@ ACTIVATING, ACTIVATED = 1, 3
 AMPS_PER_COUNT = 0.01
 WIDEST_M = 0.15
 BETWEEN_REQUESTS_S, TIMEOUT_S = 0.005, 0.15
+PATIENCE_S = 0.1
 
 ACTIVATE = "empty the fingers and run `vitac activate` on the rig"
 # 9, a second without traffic, is left out: polling ends it.
@@ -65,7 +66,10 @@ class Status(NamedTuple):
 
 
 class Robotiq:
-    """Only `move` and `activate` write to it. Left alone or unpowered, it keeps its grasp."""
+    """The fingers travel only while `move` is repeated, so whatever holds the arm halts them too.
+
+    Only `move` and `activate` set them going. Halted, left alone or unpowered, they keep a grasp.
+    """
 
     def __init__(self, gripper: Gripper) -> None:
         self.options = parse_options(Options, gripper.options, "gripper")
@@ -77,13 +81,14 @@ class Robotiq:
         self._answered_s = 0.0
         self._position = 0
         self._target: int | None = None
+        self._travels, self._asked_s = False, np.inf
 
     def read(self) -> Status:
         """Opens the port if need be. Call it often: a second of silence is a fault."""
         reply, time_ns = self._request("read_input_registers", STATUS_REGISTER, count=3)
         flags, fault = reply.registers[0] >> 8, reply.registers[1] >> 8 & 0x0F
         self._position, current = divmod(reply.registers[2], 256)
-        stage, stopped_by = flags >> 4 & 3, flags >> 6
+        goes, stage, stopped_by = bool(flags & GO_TO >> 8), flags >> 4 & 3, flags >> 6
         fault = 0 if fault == 9 else fault
         problem = FAULTS.get(fault, f"has fault {fault}") if fault else ""
         if not problem and stage != ACTIVATED:
@@ -93,11 +98,13 @@ class Robotiq:
         width_m = float(np.interp(self._position, self._counts[::-1], self._widths_m[::-1]))
         # The contact flags speak of the last request that it has echoed.
         is_current = self._target in (None, reply.registers[1] & 0xFF)
+        self._travels = not problem and (not is_current or (goes and not stopped_by))
+        self._halt_after(PATIENCE_S)
         return Status(
             time_ns,
             width_m if stage == ACTIVATED else None,
             current * AMPS_PER_COUNT,
-            is_current and stopped_by in (1, 2),
+            is_current and goes and stopped_by in (1, 2),
             problem,
             bool(problem) and fault in NEEDS_ACTIVATION and (stage != ACTIVATING or fault > 0),
         )
@@ -106,6 +113,7 @@ class Robotiq:
         """For a gripper whose last status had no problem."""
         if not np.isfinite(width_m):
             return
+        self._asked_s = time.monotonic()
         target = round(float(np.interp(width_m, self._widths_m, self._counts)))
         # A gate begins by holding the measured width, and sending that would relax a grasp.
         if self._target is None and abs(target - self._position) <= 1:
@@ -113,7 +121,12 @@ class Robotiq:
         if target != self._target:
             effort = self.options.speed << 8 | self.options.force
             self._write(ACTIVE | GO_TO, target, effort)
-            self._target = target
+            self._target, self._travels = target, True
+
+    def _halt_after(self, unasked_s: float) -> None:
+        if self._travels and time.monotonic() - self._asked_s >= unasked_s:
+            self._write(ACTIVE, self._position, 0)
+            self._target, self._travels = None, False
 
     def activate(self) -> str:
         """Begins a full stroke of the fingers, which drops whatever they hold."""
@@ -127,6 +140,11 @@ class Robotiq:
         return "activating: the fingers close and open once"
 
     def close(self) -> None:
+        with suppress(Unavailable):
+            self._halt_after(0)
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         client, self._client, self._target = self._client, None, None
         if client:
             with suppress(OSError):
@@ -147,11 +165,11 @@ class Robotiq:
         except ModbusIOException:
             reply = None
         except (ModbusException, OSError, termios.error):
-            self.close()
+            self._disconnect()
             raise Unavailable(f"{port} was unplugged") from None
         self._answered_s = time.monotonic()
         if reply is None or reply.isError() or len(reply.registers) < fields.get("count", 0):
-            self.close()
+            self._disconnect()
             advice = "check its 24 V supply, the RS-485 wires, and that this is its port"
             raise Unavailable(f"no gripper answers on {port}; {advice}")
         return reply, (asked_ns + time.time_ns()) // 2
