@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from fake_devices import Webcam, bench_fixture, bus_fixture, camera, python_with  # noqa: F401
+from vitac_bringup.devices import linux
 from vitac_bringup.devices.linux import Unavailable
 from vitac_wm.errors import VitacError
 
@@ -29,6 +30,7 @@ def test_zed_opens_as_a_wrist_camera_must(bench, bus):
     wanted, sl = zed._camera.wanted, sys.modules["pyzed.sl"]
     assert (wanted.depth_mode, wanted.camera_image_flip) == (sl.DEPTH_MODE.NONE, sl.FLIP_MODE.OFF)
     assert wanted.camera_disable_self_calib and wanted.async_grab_camera_recovery
+    assert wanted.enable_image_validity_check
     assert [zed.settings[name] for name in ("exposure", "white_balance")] == [30, 4600]
     first = zed.read()
     assert first.rgb[9, 9].tolist() == RGB and first.captured_ns == zed._camera.stamp_ns
@@ -60,6 +62,9 @@ def test_zed_that_does_not_open(bench, bus, state, words):
 
 
 def test_zed_with_half_a_cable_or_the_wrong_package(bench, bus, monkeypatch):
+    bus.usb("3938:0001")
+    (linux.USB / "1-0" / "idProduct").unlink()  # it leaves while it is being listed
+    (linux.USB / "1-0").rename(linux.USB / "2-0")
     bus.usb("2b03:f681")
     for device in (camera("zed", serial=123), camera("zed_uvc", device="/none")):
         with pytest.raises(Unavailable, match="only its motion sensors"):
@@ -134,8 +139,9 @@ def test_gelsight_is_cropped_and_shrunk(bus, monkeypatch, serial, is_raw):
     assert (gel.settings["device"], gel.settings["border"], gel.rate_hz) == (str(path), 0.15, 18)
     if is_raw:
         assert gel._reduction == cv2.IMREAD_REDUCED_COLOR_4
-        webcam.jpeg = webcam.jpeg[:, :100]
-        assert gel.read() is None
+        first_half = webcam.jpeg[:, : webcam.jpeg.size // 2]
+        for webcam.jpeg in (first_half, np.append(first_half, np.uint8([0xFF, 0xD9]))):
+            assert gel.read() is None
     with pytest.raises(Unavailable, match="found: 28F0-K4RW"):
         camera("gelsight", serial="28F0").open()
 

@@ -1,6 +1,7 @@
 """What Linux says about attached devices, without opening any."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from vitac_wm.errors import VitacError
@@ -29,10 +30,14 @@ def serial_ports() -> list[Path]:
 
 def usb_ids() -> list[str]:
     """`vendor:product` of each USB device."""
-    return [
-        f"{path.read_text().strip()}:{path.with_name('idProduct').read_text().strip()}"
-        for path in USB.glob("*/idVendor")
-    ]
+    ids = []
+    for device in USB.glob("*"):
+        # An interface has no ids, and a device may leave meanwhile, as a Xense does on opening.
+        with suppress(OSError):
+            ids.append(
+                ":".join((device / n).read_text().strip() for n in ("idVendor", "idProduct"))
+            )
+    return ids
 
 
 def check_access(path: Path, group: str, attached: list[Path]) -> None:

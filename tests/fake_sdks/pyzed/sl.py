@@ -33,6 +33,7 @@ class InitParameters:
         "camera_resolution",
         "coordinate_units",
         "depth_mode",
+        "enable_image_validity_check",
         "serial",
     )
 
@@ -40,6 +41,7 @@ class InitParameters:
         self.depth_mode, self.coordinate_units = DEPTH_MODE.NEURAL, UNIT.MILLIMETER
         self.camera_image_flip = FLIP_MODE.AUTO
         self.camera_disable_self_calib = self.async_grab_camera_recovery = False
+        self.enable_image_validity_check = False  # as before 5.0
 
     def set_from_serial_number(self, serial_number):
         self.serial = serial_number

@@ -27,6 +27,8 @@ CONTROLS = {
     "gain": (cv2.CAP_PROP_GAIN, cv2.CAP_PROP_AUTO_EXPOSURE, MANUAL_EXPOSURE),
     "white_balance": (cv2.CAP_PROP_WB_TEMPERATURE, cv2.CAP_PROP_AUTO_WB, 0),
 }
+# A JPEG that lost data on the cable still decodes, and ends in rows of this grey.
+MISSING_IN_JPEG = 128
 GELSIGHT_SENSOR = (3280, 2464)
 JPEG_REDUCTIONS = {
     8: cv2.IMREAD_REDUCED_COLOR_8,
@@ -81,15 +83,18 @@ class _V4l2(Camera):
             return None
         # The kernel stamps each buffer on the monotonic clock.
         stamp_ns = round(self._capture.get(cv2.CAP_PROP_POS_MSEC) * 1e6)
-        if (bgr := self._develop(picture)) is None:
+        if (bgr := self._decode(picture)) is None or (bgr[-1] == MISSING_IN_JPEG).all():
             return None
-        rgb = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+        rgb = cv2.cvtColor(self._crop(bgr), cv2.COLOR_BGR2RGB)
         if stamp_ns <= 0:
             return Frame(rgb, now_ns, "receive")
         return Frame(rgb, now_ns - uptime_ns + stamp_ns, "kernel")
 
-    def _develop(self, picture: np.ndarray) -> np.ndarray | None:
+    def _decode(self, picture: np.ndarray) -> np.ndarray | None:
         return picture
+
+    def _crop(self, bgr: np.ndarray) -> np.ndarray:
+        return bgr
 
     def close(self) -> None:
         capture, self._capture = self._capture, None
@@ -126,8 +131,8 @@ class ZedUvc(_V4l2):
         self._start(self.options.device, "YUYV", (2 * self.size[0], self.size[1]))
         self.settings["rectified"] = False
 
-    def _develop(self, picture: np.ndarray) -> np.ndarray:
-        return picture[:, : self.size[0]]
+    def _crop(self, bgr: np.ndarray) -> np.ndarray:
+        return bgr[:, : self.size[0]]
 
 
 def _factory_lens(path: Path, section: str) -> Intrinsics:
@@ -165,11 +170,11 @@ class GelSight(_V4l2):
         reductions = (flag for factor, flag in JPEG_REDUCTIONS.items() if factor <= spare)
         self._reduction = next(reductions, cv2.IMREAD_COLOR)
 
-    def _develop(self, picture: np.ndarray) -> np.ndarray | None:
+    def _decode(self, picture: np.ndarray) -> np.ndarray | None:
         is_jpeg = picture.ndim < 3  # or OpenCV decoded it after all
-        bgr = cv2.imdecode(picture.ravel(), self._reduction) if is_jpeg else picture
-        if bgr is None:
-            return None
+        return cv2.imdecode(picture.ravel(), self._reduction) if is_jpeg else picture
+
+    def _crop(self, bgr: np.ndarray) -> np.ndarray:
         width, height = size_of(bgr)
         left, top = round(width * self.options.border), round(height * self.options.border)
         return fit_image(bgr, self.size, (left, top, width - 2 * left, height - 2 * top))

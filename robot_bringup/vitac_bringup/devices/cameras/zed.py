@@ -84,6 +84,7 @@ class Zed(Camera):
         wanted.camera_image_flip = sl.FLIP_MODE.OFF  # or it follows gravity as the wrist turns
         wanted.camera_disable_self_calib = True  # or the intrinsics move at each opening
         wanted.async_grab_camera_recovery = True  # or `grab` blocks when it is unplugged
+        wanted.enable_image_validity_check = True  # or older SDKs pass damaged frames as good
         self._camera, self._image, self._grabbed = sl.Camera(), sl.Mat(), 0
         if (code := self._camera.open(wanted)) != sl.ERROR_CODE.SUCCESS:
             raise Unavailable(f"does not open ({code.name}); {ADVICE.get(code.name, CABLE)}")
