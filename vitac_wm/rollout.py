@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from vitac_wm.episodes import Observation, Step
 from vitac_wm.errors import VitacError
+from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action, RobotState
 
 #: An action that depends on the state measured just before it, as DROID's joint steps do.
@@ -207,7 +208,7 @@ def _copied(action: object, name: str) -> Action:
     if not isinstance(action, Action):
         raise VitacError(f"{name} must return a list of Action")
     try:
-        return Action(
+        copy = Action(
             _numbers(action.base_T_tool, 4, 4),
             _numbers(action.gripper_m).item(),
             None if action.joints is None else _numbers(action.joints, 7),
@@ -216,6 +217,10 @@ def _copied(action: object, name: str) -> Action:
         raise VitacError(
             f"{name} must return each Action as a 4×4 pose, a width, and 7 joint angles or None"
         ) from None
+    # libfranka's 16 numbers come by columns. Read by rows, they aim the tool at the arm's base.
+    if copy.joints is None and copy.is_finite() and (why := poses.why_not_rigid(copy.base_T_tool)):
+        raise VitacError(f"{name} returned a base_T_tool that is no pose: {why}")
+    return copy
 
 
 def _numbers(values: ArrayLike, *shape: int) -> np.ndarray:

@@ -131,6 +131,23 @@ def test_an_impossible_pace_is_refused(pace):
         list(roll_out(Gripper(), Counting(2), seen(0), 5, *pace))
 
 
+@pytest.mark.parametrize(
+    ("matrix", "reason"),
+    [
+        (poses.from_rpy((0.5, 0, 0.3)).ravel("F"), "transposed"),
+        (np.diag([1, 1, -1, 1]), "no rotation"),
+        (np.diag([0, 0, 0, 1]), "no rotation"),
+    ],
+)
+def test_a_matrix_that_is_no_pose_moves_nothing(matrix, reason):
+    gripper, policy = Gripper(), SimpleNamespace(act=lambda _: [Action(matrix, 1.0)])
+    with pytest.raises(VitacError, match=reason):
+        list(roll_out(gripper, policy, seen(0), 1))
+    assert gripper.applied is Gripper.applied
+    by_joints = SimpleNamespace(act=lambda _: [Action(matrix, 1.0, np.zeros(7))])
+    assert len(list(roll_out(gripper, by_joints, seen(0), 1))) == 2
+
+
 def test_a_pause_costs_the_steps_that_close_in_it():
     assert [pause_steps_of(s, RIG) for s in (0, 0.06, 0.2, 0.3)] == [0, 0, 3, 4]
     with pytest.raises(VitacError, match="a pause lasts"):

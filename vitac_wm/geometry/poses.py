@@ -47,6 +47,16 @@ def rotvec(pose: np.ndarray) -> np.ndarray:
     return _rotation(pose).as_rotvec().reshape(*pose.shape[:-2], 3)
 
 
+def why_not_rigid(pose: np.ndarray) -> str:
+    """Nothing, for a finite 4×4 matrix that is a transform but for rounding."""
+    if np.abs(pose[3] - (0, 0, 0, 1)).max() > 1e-6:
+        return "the last row must be 0, 0, 0, 1; is the matrix transposed?"
+    turn = pose[:3, :3]
+    if np.abs(turn @ turn.T - np.eye(3)).max() > 0.01 or np.linalg.det(turn) < 0:
+        return "its upper left 3×3 is no rotation"
+    return ""
+
+
 def invert(a_T_b: np.ndarray) -> np.ndarray:
     b_T_a = np.array(a_T_b)
     b_T_a[..., :3, :3] = np.swapaxes(a_T_b[..., :3, :3], -1, -2)

@@ -86,7 +86,7 @@ def policy_info(
     info.identity = str(getattr(policy, "identity", None) or _source_digest(name))
     if isinstance(policy, ReplayPolicy):
         info.name, info.replays = REPLAY, policy.episode.header.id
-    if policy_kind(name) == "remote" and (rows := getattr(policy, "chunk_steps", None)):
+    if policy_kind(name) in ("act", "remote") and (rows := getattr(policy, "chunk_steps", None)):
         info.executed_steps = min(executed_steps or rows, rows)
     return info
 
