@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vitac_bringup.devices.franka import safe_limits
 from vitac_calibration import handeye, views
 from vitac_calibration.board import Board, Corners
 from vitac_calibration.samples import Mount
@@ -63,6 +64,8 @@ class Planner:
         self, rig: Rig, start: RobotState, mount: Mount, board: Board | None, seed: int = 0
     ) -> None:
         self._rig, self._start, self._mount, self._board = rig, start, mount, board
+        # The gate would cut a joint target short, and the tool would end up somewhere unplanned.
+        self._limits = safe_limits(rig.limits) if rig.arm.driver == "franka" else rig.limits
         self._rng = np.random.default_rng(seed)
         self._visited = [start.base_T_tool]
         self._sightings: list[tuple[np.ndarray, np.ndarray]] = []
@@ -86,7 +89,7 @@ class Planner:
             shifts[:, 2] = np.maximum(shifts[:, 2], handeye.LEVER_M * np.linalg.norm(turns, axis=1))
         tools = poses.from_rotvec(0 * shifts, turns) @ self._start.base_T_tool
         tools[:, :3, 3] = places = self._start.base_T_tool[:3, 3] + shifts
-        limits = self._rig.limits
+        limits = self._limits
         tools = tools[
             ((places > limits.workspace_min_m) & (places < limits.workspace_max_m)).all(1)
         ]
@@ -121,6 +124,6 @@ class Planner:
         guess = kinematics.HOME if self._start.joints is None else self._start.joints
         if (joints := joints_at(self._rig, tool, guess)) is None:
             return False
-        limits = self._rig.limits
+        limits = self._limits
         room = np.minimum(joints - limits.joint_min_rad, limits.joint_max_rad - joints)
         return bool(room.min() > JOINT_MARGIN_RAD)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vitac_bringup.teleop.config import Factr
-from vitac_wm.errors import VitacError, install_hint
+from vitac_wm.errors import VitacError, missing_extra
 
 # FACTR's trigger gain is for another gripper. A wrong one must not hurt a finger.
 MOST_TRIGGER_FEEDBACK_NM = 0.1
@@ -13,8 +13,8 @@ class ControlLaw:
     def __init__(self, factr: Factr) -> None:
         try:
             import pinocchio
-        except ImportError:
-            raise VitacError(f"the leader needs pin; {install_hint('factr')}") from None
+        except ModuleNotFoundError as error:
+            raise missing_extra(error) from None
         self._pin, self._gains, arm = pinocchio, factr.controller, factr.arm_teleop
         try:
             self._model = pinocchio.buildModelFromUrdf(str(factr.urdf))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from vitac_bringup.teleop.config import Factr
-from vitac_wm.errors import VitacError, install_hint
+from vitac_wm.errors import VitacError, missing_extra
 
 IDS = list(range(1, 9))
 BAUD = 4_000_000
@@ -36,8 +36,8 @@ class Servos:
     def __init__(self, factr: Factr) -> None:
         try:
             import dynamixel_sdk
-        except ImportError:
-            raise VitacError(f"the leader needs its SDK; {install_hint('factr')}") from None
+        except ModuleNotFoundError as error:
+            raise missing_extra(error) from None
         self._path, self._types = factr.port, factr.dynamixel.servo_types
         self._counts_per_nm = np.array([MODELS[name][1] for name in self._types])
         self._port: Any = dynamixel_sdk.PortHandler(str(factr.port))

@@ -15,7 +15,6 @@ from vitac_wm.rig import Rig
 WHITE, GREY = (0.95, 0.95, 0.95, 1), (0.55, 0.56, 0.58, 1)
 BLACK, GEL = (0.13, 0.13, 0.14, 1), (0.36, 0.42, 0.52, 1)
 LINK_MASSES_KG = (4.97, 0.65, 3.23, 3.59, 1.23, 1.67, 0.74)
-TORQUE_LIMITS_NM = (87, 87, 87, 87, 12, 12, 12)
 JOINT_STIFFNESS = (600.0, 600.0, 600.0, 600.0, 250.0, 150.0, 50.0)
 POSE_STIFFNESS = (1500.0, 1500.0, 1500.0, 60.0, 60.0, 60.0)
 # Damping is twice the root of stiffness times these, which are about what each axis moves.
@@ -69,7 +68,7 @@ def add_robot(
         link.add_joint(
             name=f"joint{index}",
             range=(kinematics.PANDA_JOINT_MIN[index], kinematics.PANDA_JOINT_MAX[index]),
-            actfrcrange=(-TORQUE_LIMITS_NM[index], TORQUE_LIMITS_NM[index]),
+            actfrcrange=(-kinematics.JOINT_TORQUES_NM[index], kinematics.JOINT_TORQUES_NM[index]),
             armature=0.1,
             damping=0.5,
         )
