@@ -9,11 +9,12 @@ from typing import NamedTuple
 from vitac_bringup.devices import linux
 from vitac_bringup.devices.cameras import CAMERAS, realsense, uvc, xense, zed
 from vitac_bringup.rigs import FOLDER
-from vitac_wm.errors import VitacError
+from vitac_wm.errors import VitacError, unknown
 from vitac_wm.files import write_whole
 from vitac_wm.progress import say
 
 XENSE_PYTHON = Path("~/xense/bin/python")
+EXAMPLES = ("franka", "twin", "twin-calibration")
 TACTILE = ("xense", "gelsight")
 # Contact is a few grey levels, so touch is never stored as JPEG.
 STORE = {"xense": "{rate_hz: 15, size: [300, 525]}", "gelsight": "{}"}
@@ -25,12 +26,22 @@ class Found(NamedTuple):
     options: dict[str, str]  # an empty one is left for the user
 
 
-def init_rig(path: str | Path, xense_python: Path = XENSE_PYTHON) -> Path:
-    """With no camera attached, the file describes the published rig, without serial numbers."""
+def init_rig(
+    path: str | Path, xense_python: str | Path = XENSE_PYTHON, *, like: str | None = None
+) -> Path:
+    """With no camera attached, the file describes the published rig, without serial numbers.
+
+    With `like`, it is a copy of that example, whatever is attached.
+    """
     path = Path(path)
     if path.exists() or path.is_symlink():
         raise VitacError(f"{path} exists already; give another name, or remove it")
-    python = xense_python.expanduser().absolute()
+    if like is not None:
+        if like not in EXAMPLES:
+            raise unknown("example rig", like, EXAMPLES)
+        write_whole(path, (FOLDER / f"{like}.yaml").read_bytes())
+        return path
+    python = Path(xense_python).expanduser().absolute()
     if not (found := _cameras(python)):
         say("found no camera or tactile sensor; writing the usual ones")
         gel = Found("xense", {"serial": "", "python": str(python)})
