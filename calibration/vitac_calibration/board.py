@@ -69,7 +69,12 @@ class Board(Section):
         return np.array([*self.squares, 0]) * self.square_m / 2
 
 
-def board_of(squares: str, square_mm: float, marker_mm: float | None, dictionary: str) -> Board:
+def board_of(
+    squares: str = "7x5",
+    square_mm: float = 25,
+    marker_mm: float | None = None,
+    dictionary: str = "DICT_4X4_1000",
+) -> Board:
     """As people give it: `7x5`, and millimetres."""
     sides = {
         "square_m": square_mm / 1000,

@@ -5,17 +5,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from vitac_bringup.assets import write_picture
 from vitac_calibration import diagnosis
 from vitac_calibration.board import Board, Corners, Detector
 from vitac_calibration.results import tool_definition
-from vitac_calibration.samples import (
-    MAX_SAMPLES,
-    SAMPLES_FILE,
-    Lens,
-    Sample,
-    Samples,
-    write_picture,
-)
+from vitac_calibration.samples import MAX_SAMPLES, SAMPLES_FILE, Lens, Sample, Samples
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.actions import RobotState
 from vitac_wm.geometry.images import size_of
@@ -54,7 +48,7 @@ class Collection:
             columns, rows = (3 * corners.pixels / size_of(rgb)).astype(int).clip(0, 2).T
             self._cells[rows, columns] = True
         name = f"images/{len(self):03}.png"
-        write_picture(self._folder / name, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))
+        write_picture(self._folder / name, rgb)
         joints = None if state.joints is None else state.joints.tolist()
         pose = state.base_T_tool.tolist()
         sample = Sample(base_T_tool=pose, image=name, joints=joints, gripper_m=state.gripper_m)

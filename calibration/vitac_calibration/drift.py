@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from vitac_calibration.samples import Samples, read_picture
+from vitac_calibration.samples import Samples, sample_picture
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.images import size_of
 from vitac_wm.rig.results import Landmarks, Result
@@ -63,7 +63,7 @@ def find_landmarks(samples: Samples, folder: Path) -> Landmarks | None:
     pictured = pictured[:: -(-len(pictured) // MOST_PICTURES) or 1]
     if len(pictured) < 5:
         return None
-    greys = [read_picture(folder, str(sample.image)) for sample in pictured]
+    greys = [sample_picture(folder, str(sample.image), grey=True) for sample in pictured]
     gradient = _gradient(np.sort(greys, axis=0)[len(greys) // 2])
     across, down = cv2.split((8 * gradient).astype(np.int16))
     is_edge = cv2.Canny(across, down, 12 * FAINTEST, 16 * FAINTEST, L2gradient=True)

@@ -8,8 +8,14 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from vitac_bringup.rigs import load_rig
+from vitac_calibration.frames import flange_frame
 from vitac_calibration.report import Report, provenance
-from vitac_calibration.results import adopt, camera_role, flange_frame, tool_definition
+from vitac_calibration.results import (
+    adopt,
+    camera_role,
+    check_flange_known,
+    tool_definition,
+)
 from vitac_wm.episodes.steps import optical_frame
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.files import write_whole
@@ -36,10 +42,11 @@ class _File(BaseModel):
     transform: dict[str, dict[str, float]]
 
 
-def use_file(path: Path, rig: str | Path, role: str | None = None) -> Report:
+def use_file(path: str | Path, rig: str | Path, role: str | None = None) -> Report:
+    path, loaded = Path(path), load_rig(rig)
     is_ours = path.suffix.lower() == ".json"
-    result = read_json(Result, path) if is_ours else read_calib(path, load_rig(rig), role)
-    stream = load_rig(rig).streams.get(role or str(result.stream))
+    result = read_json(Result, path) if is_ours else read_calib(path, loaded, role)
+    stream = loaded.streams.get(role or str(result.stream))
     if result.quantity == "latency" and stream and stream.driver == "twin":
         raise VitacError("the twin has its own delays; measure them with `vitac calibrate latency`")
     return adopt(Report(result), rig, role)
@@ -63,6 +70,8 @@ def read_calib(path: Path, rig: Rig, role: str | None) -> Result:
         tool_T_flange = poses.invert(rig.arm.flange_T_tool.matrix)
         parents = {flange_frame(rig): tool_T_flange, rig.arm.tool_frame: np.eye(4)}
     parent = told.robot_effector_frame if on_tool else told.robot_base_frame
+    if on_tool and parent == flange_frame(rig) != rig.arm.tool_frame:
+        check_flange_known(rig)
     if parent not in parents:
         raise unknown(f"robot frame in {path}", parent, parents)
     pose, root = parents[parent] @ given.matrix, rig.streams[role].root
@@ -82,9 +91,9 @@ def read_calib(path: Path, rig: Rig, role: str | None) -> Result:
     )
 
 
-def write_calib(path: Path, rig: Rig | str | Path, role: str | None = None) -> None:
+def write_calib(path: str | Path, rig: Rig | str | Path, role: str | None = None) -> None:
     """It names the driver's root frame where the rig gives one, and the flange for the tool."""
-    rig = load_rig(rig)
+    path, rig = Path(path), load_rig(rig)
     role = camera_role(rig, role)
     stream, effector, camera = rig.streams[role], rig.arm.tool_frame, optical_frame(role)
     if not stream.parent_T_camera:

@@ -125,14 +125,15 @@ def _step(terms: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> np.ndarray:
 
 
 def solve_markerless(
-    folder: Path,
+    folder: str | Path,
     rig_file: str | Path,
     role: str | None = None,
-    urdf: Path | None = None,
-    out: Path | None = None,
+    urdf: str | Path | None = None,
+    out: str | Path | None = None,
 ) -> Report:
     """Starts from the stream's `parent_T_camera`. Without a URDF the arm is the twin's."""
-    samples, rig, out = read_samples(folder), own_rig(rig_file), out or folder
+    folder, out, urdf = Path(folder), Path(out or folder), Path(urdf) if urdf else None
+    samples, rig = read_samples(folder), own_rig(rig_file)
     if samples.mount != "fixed":
         raise VitacError("markerless is for a fixed camera; a wrist camera needs the board")
     stream = rig.streams[role := camera_role(rig, role or samples.camera, "base")]

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from vitac_calibration.samples import Sample, read_picture
+from vitac_calibration.samples import Sample, sample_picture
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.images import fit_image, fit_intrinsics, size_of
 from vitac_wm.rig.schema import Intrinsics
@@ -24,7 +24,7 @@ class Scene:
         if len({sample.mask is None for sample in samples}) > 1:
             raise VitacError("give every sample a `mask`, or none")
         self._folder = folder
-        self.full_size = size_of(read_picture(folder, str(samples[0].image or samples[0].mask)))
+        self.full_size = size_of(sample_picture(folder, str(samples[0].image or samples[0].mask)))
         scale = min(1.0, np.sqrt(MOST_PIXELS / np.prod(self.full_size)))
         self.size = round(self.full_size[0] * scale), round(self.full_size[1] * scale)
         self.k = fit_intrinsics(lens.matrix, self.full_size, self.size)
@@ -36,7 +36,7 @@ class Scene:
         self._given = [mask > mask.max() // 2 for mask in given]  # 0 and 1 will do too
 
     def _read(self, name: str) -> np.ndarray:
-        picture = read_picture(self._folder, name, cv2.IMREAD_COLOR)
+        picture = sample_picture(self._folder, name)
         if size_of(picture) != self.full_size:
             raise VitacError(f"{name} differs in size from the first picture")
         return self._straightened(fit_image(picture, self.size))

@@ -8,15 +8,16 @@ from typing import Any
 import cv2
 import numpy as np
 
+from vitac_bringup.assets import write_picture
 from vitac_calibration.masks import grown
-from vitac_calibration.samples import PARENT_OF, Samples, write_picture
+from vitac_calibration.samples import PARENT_OF, Samples
 from vitac_wm.files import write_whole
 from vitac_wm.geometry.images import Size
 from vitac_wm.rig.results import Landmarks, Result
 from vitac_wm.rig.schema import Intrinsics, Provenance, Transform
 
 RESULT_FILE, OVERLAYS = "result.json", "overlays"
-GREEN, RED, WHITE = (0, 220, 0), (0, 0, 255), (255, 255, 255)
+GREEN, RED, WHITE = (0, 220, 0), (255, 0, 0), (255, 255, 255)
 
 
 @dataclass
@@ -93,16 +94,16 @@ def uncertainty(covariance: np.ndarray) -> dict[str, float]:
 
 
 def write_overlay(
-    out: Path, number: int, bgr: np.ndarray, found: np.ndarray, expected: np.ndarray, good: bool
+    out: Path, number: int, rgb: np.ndarray, found: np.ndarray, expected: np.ndarray, good: bool
 ) -> None:
     """Green is what the picture shows, and red where the calibration expects it."""
     if found.dtype == bool:  # outlines, and not corners
-        bgr[grown(found, 1)], bgr[expected] = GREEN, RED
+        rgb[grown(found, 1)], rgb[expected] = GREEN, RED
     else:
         for points, colour, radius, line in ((found, GREEN, 6, 1), (expected, RED, 2, cv2.FILLED)):
             for x, y in (np.clip(points, -1e4, 1e5) * 16).round().astype(int).tolist():
-                cv2.circle(bgr, (x, y), radius * 16, colour, line, cv2.LINE_AA, shift=4)
+                cv2.circle(rgb, (x, y), radius * 16, colour, line, cv2.LINE_AA, shift=4)
     caption = f"{number}{'' if good else ' OUTLIER'}  green: seen  red: expected"
-    cv2.rectangle(bgr, (0, 0), (11 * len(caption), 28), (0, 0, 0) if good else RED, cv2.FILLED)
-    cv2.putText(bgr, caption, (6, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.6, WHITE, 1, cv2.LINE_AA)
-    write_picture(out / OVERLAYS / f"{number:03}.jpg", bgr)
+    cv2.rectangle(rgb, (0, 0), (11 * len(caption), 28), (0, 0, 0) if good else RED, cv2.FILLED)
+    cv2.putText(rgb, caption, (6, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.6, WHITE, 1, cv2.LINE_AA)
+    write_picture(out / OVERLAYS / f"{number:03}.jpg", rgb)

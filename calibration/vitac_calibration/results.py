@@ -46,6 +46,15 @@ def tool_definition(rig: Rig) -> Transform | None:
     return rig.arm.flange_T_tool if rig.arm.driver or not rig.arm.pose else None
 
 
+def check_flange_known(rig: Rig) -> None:
+    """For a camera that is placed from the flange, which the default would take for the tool."""
+    if not (tool_definition(rig) or "flange_T_tool" in rig.arm.model_fields_set):
+        raise VitacError(
+            "the camera is placed from the flange, but the rig does not say where the tool on "
+            "arm.pose is from there; give arm.flange_T_tool"
+        )
+
+
 def parent_frame(rig: Rig, parent: str | None) -> str:
     return rig.arm.tool_frame if parent == "tool" else rig.arm.base_frame
 
@@ -58,7 +67,11 @@ def adopt(report: Report, rig: str | Path, role: str | None = None) -> Report:
         role = camera_role(loaded, role, result.parent)
     elif role not in loaded.streams:
         raise unknown("stream", str(role), loaded.streams)
-    report.result = result.model_copy(update={"stream": role})
+    if result.parent == "tool" and result.flange_T_tool:
+        check_flange_known(loaded)
+    # Kept with it, so that the camera stays put when the rig's tool is redefined.
+    tool = result.flange_T_tool or (tool_definition(loaded) if result.parent == "tool" else None)
+    report.result = result.model_copy(update={"stream": role, "flange_T_tool": tool})
     report.parent_frame = parent_frame(loaded, result.parent)
     report.path = save_result(Path(rig), report.result)
     return report

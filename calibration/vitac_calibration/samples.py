@@ -1,19 +1,20 @@
 """A folder of samples: `samples.json` and its pictures. Anyone may write one by hand."""
 
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import cv2
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from vitac_bringup.assets import read_picture
 from vitac_calibration.board import Board
-from vitac_wm.errors import VitacError
+from vitac_wm.errors import VitacError, unknown
 from vitac_wm.files import write_whole
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.limits import Vector3, Vector7
 from vitac_wm.rig.results import read_json
-from vitac_wm.rig.schema import MAX_IMAGE_SIDE, Intrinsics, Role, Transform
+from vitac_wm.rig.schema import Intrinsics, Role, Transform
 
 SAMPLES_FILE = "samples.json"
 MAX_SAMPLES = 500
@@ -26,11 +27,8 @@ def _rigid(rows: list[list[float]]) -> list[list[float]]:
     if [len(row) for row in rows] != [4] * 4:
         raise ValueError("a transform is 4 rows of 4 numbers")
     pose = np.array(rows)
-    if not np.allclose(pose[3], (0, 0, 0, 1), atol=1e-6):
-        raise ValueError("the last row must be 0, 0, 0, 1; is the matrix transposed?")
-    turn = pose[:3, :3]
-    if not np.allclose(turn @ turn.T, np.eye(3), atol=0.01) or np.linalg.det(turn) < 0:
-        raise ValueError("its upper left 3×3 is no rotation")
+    if why := poses.why_not_rigid(pose):
+        raise ValueError(why)
     if (distance := np.linalg.norm(pose[:3, 3])) > FURTHEST_M:
         raise ValueError(f"its translation is {distance:.0f} long: millimetres? Give metres")
     return poses.from_rotvec(pose[:3, 3], poses.rotvec(pose)).tolist()  # undoes rounding
@@ -42,8 +40,19 @@ Matrix = Annotated[list[list[float]], AfterValidator(_rigid)]
 class Entry(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_misspelt_key(cls, given: Any) -> Any:
+        """A lab's own keys are passed over, unless one may stand for a key that is missing."""
+        if isinstance(given, dict):
+            missing = cls.model_fields.keys() - given.keys()
+            for key in sorted(given.keys() - cls.model_fields.keys()):
+                if get_close_matches(key.lower(), missing, cutoff=0.7):
+                    raise ValueError(str(unknown("key", key, cls.model_fields)))
+        return given
 
-class Lens(Entry):
+
+class Lens(Entry, extra="forbid"):  # distortion goes by many names
     k: tuple[Vector3, Vector3, Vector3]
     d: list[float] = []
 
@@ -99,16 +108,6 @@ def read_samples(folder: Path) -> Samples:
     return read_json(Samples, folder / SAMPLES_FILE)
 
 
-def read_picture(folder: Path, name: str, flags: int = cv2.IMREAD_GRAYSCALE) -> np.ndarray:
-    path = folder / name.replace("\\", "/")
+def sample_picture(folder: Path, name: str, grey: bool = False) -> np.ndarray:
     # Turning a picture by its EXIF tag would turn the camera's frame.
-    flags |= cv2.IMREAD_IGNORE_ORIENTATION
-    if not path.is_file() or (picture := cv2.imread(str(path), flags)) is None:
-        raise VitacError(f"no picture at {path}; give a PNG or JPEG file, relative to the folder")
-    if max(picture.shape) > MAX_IMAGE_SIDE:
-        raise VitacError(f"{path} is over the limit of {MAX_IMAGE_SIDE} pixels a side")
-    return picture
-
-
-def write_picture(path: Path, bgr: np.ndarray) -> None:
-    write_whole(path, cv2.imencode(path.suffix, bgr)[1].tobytes())
+    return read_picture(folder / name.replace("\\", "/"), grey, upright=False)

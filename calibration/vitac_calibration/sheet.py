@@ -14,7 +14,7 @@ MARGIN_MM, CAPTION_MM = 10, 14
 POINTS_PER_MM = 72 / 25.4
 
 
-def write_sheet(board: Board, path: Path, paper: str = "a4") -> None:
+def write_sheet(board: Board, path: str | Path, paper: str = "a4") -> None:
     if paper.lower() not in PAPERS_MM:
         raise unknown("paper", paper, PAPERS_MM)
     size = np.array(board.squares) * board.square_m * 1000
@@ -38,7 +38,7 @@ def write_sheet(board: Board, path: Path, paper: str = "a4") -> None:
         *("{:.4f} {:.4f} {:.4f} {:.4f} re".format(*box) for box in boxes + ruler),
         f"f BT /F 3 Tf {MARGIN_MM} {MARGIN_MM + 4} Td ({caption}) Tj ET",
     ]
-    write_whole(path, _pdf("\n".join(drawing), page * POINTS_PER_MM))
+    write_whole(Path(path), _pdf("\n".join(drawing), page * POINTS_PER_MM))
 
 
 def _black_squares(board: Board) -> Iterator[tuple[float, float, float]]:

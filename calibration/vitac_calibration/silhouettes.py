@@ -8,15 +8,13 @@ import vitac_bringup.twin  # noqa: F401  chooses OpenGL's backend before MuJoCo 
 import mujoco
 import numpy as np
 
-from vitac_bringup.twin.rendering import Renderer
+from vitac_bringup.twin.rendering import FAR_M, NEAR_M, Renderer
 from vitac_bringup.twin.robot import FINGERS, add_robot
 from vitac_calibration.samples import Sample
 from vitac_calibration.urdf import Urdf
 from vitac_wm.errors import unknown
 from vitac_wm.geometry.images import Size
 from vitac_wm.rig import Rig
-
-NEAR_M, FAR_M = 0.01, 5.0  # the renderer's
 
 
 class Silhouettes:

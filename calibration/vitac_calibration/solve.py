@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from vitac_calibration import diagnosis, handeye, views
@@ -12,7 +11,7 @@ from vitac_calibration.board import Corners, Detector
 from vitac_calibration.drift import find_landmarks
 from vitac_calibration.report import Report, pose_result, uncertainty, write_overlay
 from vitac_calibration.results import adopt, camera_role, own_rig
-from vitac_calibration.samples import PARENT_OF, Samples, read_picture, read_samples
+from vitac_calibration.samples import PARENT_OF, Samples, read_samples, sample_picture
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.images import Size, size_of
@@ -43,13 +42,17 @@ class Solution:
 
 
 def solve_folder(
-    folder: Path, out: Path | None = None, rig: str | Path | None = None, role: str | None = None
+    folder: str | Path,
+    out: str | Path | None = None,
+    rig: str | Path | None = None,
+    role: str | None = None,
 ) -> Report:
     """Writes `result.json` and the overlays to `out`, by default the folder itself.
 
     With a rig file, the result also comes into force for that rig's camera.
     """
-    samples, out = read_samples(folder), out or folder
+    folder, out = Path(folder), Path(out or folder)
+    samples = read_samples(folder)
     if rig:
         role = camera_role(own_rig(rig), role or samples.camera, PARENT_OF[samples.mount])
     seen = sight(samples, folder)
@@ -58,7 +61,7 @@ def solve_folder(
 
     def draw(number: int, expected: np.ndarray) -> None:
         if name := samples.samples[number].image:
-            picture = read_picture(folder, name, cv2.IMREAD_COLOR)
+            picture = sample_picture(folder, name)
             found = seen.corners[number].pixels if number in seen.corners else expected[:0]
             write_overlay(out, number, picture, found, expected, good[number])
 
@@ -84,7 +87,7 @@ def sight(samples: Samples, folder: Path) -> Sightings:
     detector, seen = Detector(samples.board), Sightings()
     for number, sample in enumerate(samples.samples):
         if sample.image:
-            grey = read_picture(folder, sample.image)
+            grey = sample_picture(folder, sample.image, grey=True)
             if size_of(grey) != (seen.size or size_of(grey)):
                 raise VitacError(f"{sample.image} differs in size from the pictures before it")
             seen.size = size_of(grey)

@@ -13,6 +13,7 @@ import mujoco
 import numpy as np
 import trimesh
 
+from vitac_bringup.assets import read_mesh
 from vitac_bringup.twin.shapes import ROBOT, pose_arguments
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.geometry import poses
@@ -77,15 +78,7 @@ class Urdf:
                 return trimesh.creation.cylinder(float(values["radius"]), float(values["length"]))
             case "sphere":
                 return trimesh.creation.icosphere(radius=float(values["radius"]))
-        file = self._find(values["filename"])
-        try:
-            mesh = trimesh.load_mesh(file, skip_materials=True)
-        except ImportError:
-            raise VitacError(
-                f"reading {file} needs another package: pip install pycollada"
-            ) from None
-        except (ValueError, IndexError, NotImplementedError) as error:
-            raise VitacError(f"{file} is not a readable mesh ({error})") from None
+        mesh = read_mesh(self._find(values["filename"]))
         return mesh.apply_scale(_numbers(values.get("scale", "1 1 1")))
 
     def _find(self, address: str) -> Path:

@@ -13,7 +13,7 @@ from vitac_bringup.twin.twin import Twin
 from vitac_calibration.drift import find_landmarks, judge
 from vitac_calibration.markerless import solve_markerless
 from vitac_calibration.report import pose_result
-from vitac_calibration.samples import read_picture, read_samples
+from vitac_calibration.samples import read_samples, sample_picture
 from vitac_calibration.silhouettes import Silhouettes
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import kinematics, poses
@@ -106,12 +106,14 @@ def test_a_model_of_another_arm_is_refused(folder):
     [
         ("panda_joint3", "elbow", "unknown joint.*panda_joint3"),
         ("link.stl", "gone.stl", "no mesh package://arm/meshes/gone.stl"),
+        ("link.stl", "points.obj", "holds no surface"),
         ('"panda_link0"', '"root"', "arm.base_frame"),
         ("</robot>", "", "no valid URDF"),
     ],
 )
 def test_a_faulty_urdf_is_explained(tmp_path, old, new, reason):
     urdf = write_urdf(tmp_path)
+    (urdf.parent / "meshes" / "points.obj").write_text("v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\n")
     urdf.write_text(urdf.read_text().replace(old, new))
     with pytest.raises(VitacError, match=reason):
         Silhouettes(load_rig("twin"), urdf, (64, 48))
@@ -149,6 +151,6 @@ def test_real_pictures_raise_no_false_alarm(real_data, tmp_path):
     later, samples.samples = samples.samples[17:], samples.samples[:17]
     result = result_of(samples, tmp_path, (1280, 720))
     for sample in later:
-        grey = read_picture(tmp_path, sample.image)
+        grey = sample_picture(tmp_path, sample.image, grey=True)
         assert judge(result, grey).steady
         assert not judge(result, np.roll(grey, 2, axis=1)).steady  # 2 mm at 1 m

@@ -6,9 +6,11 @@ import calibration_twin as simulated
 from calibration_twin import as_fields, edit_stream
 from vitac_bringup.rigs import load_rig
 from vitac_bringup.twin.twin import Twin
+from vitac_calibration.attaching import attach
 from vitac_calibration.exchange import use_file, write_calib
+from vitac_calibration.frames import static_transforms
 from vitac_calibration.report import Report, provenance
-from vitac_calibration.results import adopt, attach, static_transforms
+from vitac_calibration.results import adopt
 from vitac_wm.episodes import Episode, Header, Observation, Step, codec, labels, write_episode
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
@@ -69,6 +71,36 @@ def test_a_wrist_camera_stays_put_when_the_tool_is_redefined(rig):
     loaded = load_rig(rig)
     on_flange = loaded.arm.flange_T_tool.matrix @ loaded.streams["wrist"].parent_T_camera.matrix
     assert on_flange == pytest.approx(tool.matrix @ POSE)
+
+
+def edit_arm(rig, **changes):
+    """None removes a key."""
+    fields = yaml.safe_load(rig.read_text())
+    fields["arm"] |= changes
+    rig.write_text(yaml.safe_dump(fields))
+
+
+def test_a_result_that_names_no_tool_keeps_the_one_that_it_was_adopted_with(rig):
+    def on_flange():
+        loaded = load_rig(rig)
+        return loaded.arm.flange_T_tool.matrix @ loaded.streams["wrist"].parent_T_camera.matrix
+
+    place(rig, "tool")
+    before = on_flange()
+    edit_arm(rig, flange_T_tool={"translation": [0, 0, 0.3]})
+    assert on_flange() == pytest.approx(before)
+
+
+def test_a_pose_from_the_flange_is_refused_where_the_tool_is_someone_elses(rig, tmp_path):
+    result, calib = place(rig, "tool").path, tmp_path / "x.calib"
+    write_calib(calib, rig, "wrist")
+    tool = load_rig(rig).arm.flange_T_tool.model_dump(mode="json")
+    edit_arm(rig, driver=None, pose="their_pose", flange_T_tool=None)
+    for file in (result, calib):
+        with pytest.raises(VitacError, match=r"give arm\.flange_T_tool"):
+            use_file(file, rig)
+    edit_arm(rig, flange_T_tool=tool)
+    assert use_file(str(calib), rig).result.parent_T_camera.matrix == pytest.approx(POSE)
 
 
 def test_each_frame_has_one_parent(rig):

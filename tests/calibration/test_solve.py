@@ -55,7 +55,7 @@ def scaled(factor):
 
 def solved(fields, folder):
     (folder / "samples.json").write_text(json.dumps(fields))
-    return solve_folder(folder)
+    return solve_folder(str(folder))
 
 
 @settings(max_examples=6)
@@ -111,6 +111,8 @@ FAULTS = [
     (r"board size.* 22\.[678] mm", lambda f: changed(f, "camera_T_board", scaled(1.1))),
     (r"board size.* 27\.[789] mm", lambda f: changed(f, "camera_T_board", scaled(0.9))),
     ("do not agree", shuffled),
+    ("did you mean 'intrinsics'", lambda f: f | {"intrinsic": {"k": np.eye(3).tolist()}}),
+    ("intrinsics.dist", lambda f: f | {"intrinsics": {"k": np.eye(3).tolist(), "dist": [0] * 5}}),
 ]
 
 

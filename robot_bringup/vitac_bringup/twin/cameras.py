@@ -6,7 +6,7 @@ import cv2
 import mujoco
 import numpy as np
 
-from vitac_bringup.twin.assets import read_picture
+from vitac_bringup.assets import read_picture
 from vitac_bringup.twin.options import CameraOptions, Randomise
 from vitac_bringup.twin.physics import Physics
 from vitac_bringup.twin.rendering import Renderer

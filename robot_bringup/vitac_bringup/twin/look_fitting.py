@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from scipy.optimize import minimize
 
-from vitac_bringup.twin.assets import read_picture
+from vitac_bringup.assets import read_picture, write_picture
 from vitac_bringup.twin.looks import (
     PLACE_TERMS,
     SURFACE_TERMS,
@@ -18,7 +18,6 @@ from vitac_bringup.twin.looks import (
     surface_terms,
 )
 from vitac_wm.errors import VitacError
-from vitac_wm.files import write_whole
 from vitac_wm.geometry.images import Size, fit_image, size_of
 from vitac_wm.progress import say, track
 
@@ -157,9 +156,10 @@ def _judge(
 
 
 def fit_look_to_files(
-    background: Path, presses: Path, ball_m: float, gel_width_m: float, out: Path
+    background: str | Path, presses: str | Path, ball_m: float, gel_width_m: float, out: str | Path
 ) -> FittedLook:
     """Writes the look, and beside it a picture of held-out presses above their renderings."""
+    background, presses, out = Path(background), Path(presses), Path(out)
     overlay = out.with_name(f"{out.name}.png")
     if out.exists():
         raise VitacError(f"{out} exists already; choose another name")
@@ -177,5 +177,5 @@ def fit_look_to_files(
     untouched = read_picture(background)
     fitted = fit_look(untouched, map(read_picture, paths), ball_m, gel_width_m)
     fitted.look.save(out)
-    write_whole(overlay, cv2.imencode(".png", fitted.picture[..., ::-1])[1].tobytes())
+    write_picture(overlay, fitted.picture)
     return fitted

@@ -8,15 +8,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from vitac_bringup.assets import read_mesh
 from vitac_bringup.twin.options import Mesh
 from vitac_bringup.twin.robot import FINGERS
-from vitac_bringup.twin.shapes import (
-    CAPSULE,
-    HIDDEN,
-    OBJECT,
-    Part,
-    Stage,
-)
+from vitac_bringup.twin.shapes import CAPSULE, HIDDEN, OBJECT, Part, Stage
 from vitac_wm.errors import VitacError, unknown
 
 MAX_MESH_BYTES = 50_000_000
@@ -140,12 +135,7 @@ def _load(mesh: Mesh) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     too_fine = VitacError(f"{mesh.file} is too fine; decimate it to {MAX_MESH_FACES:,} faces")
     if mesh.file.stat().st_size > MAX_MESH_BYTES:
         raise too_fine
-    try:
-        shape: Any = trimesh.load_mesh(mesh.file, skip_materials=True)
-    except (ValueError, IndexError) as error:
-        raise VitacError(f"{mesh.file} is not a readable mesh ({error})") from None
-    if len(shape.faces) < 4:
-        raise VitacError(f"{mesh.file} holds no surface; give a triangle mesh, not a point cloud")
+    shape = read_mesh(mesh.file)
     if len(shape.faces) > MAX_MESH_FACES:
         raise too_fine
     shape.apply_scale(mesh.scale)

@@ -11,6 +11,7 @@ from vitac_bringup.twin.shapes import MARKS, OBJECT, ROBOT, ROOM
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.images import Size
 
+NEAR_M, FAR_M = 0.01, 5.0  # of a picture
 _VIEWS = {"all": [ROOM, MARKS, OBJECT, ROBOT], "subjects": [MARKS, OBJECT, ROBOT], "felt": [OBJECT]}
 _GEOMS = mujoco.mjtCatBit.mjCAT_STATIC | mujoco.mjtCatBit.mjCAT_DYNAMIC
 
@@ -48,10 +49,9 @@ class Renderer:
         self, base_T_camera: np.ndarray, k: np.ndarray, size: Size, depth: np.ndarray | None = None
     ) -> np.ndarray:
         """RGB, bottom row first. `depth` is filled if given, from 0 (near) to 1 (nothing)."""
-        near = 0.01
-        corners = (np.array([(0, 0), size]) - 0.5 - k[:2, 2]) / np.diag(k)[:2] * near
+        corners = (np.array([(0, 0), size]) - 0.5 - k[:2, 2]) / np.diag(k)[:2] * NEAR_M
         rgb = np.empty((size[1], size[0], 3), np.uint8)
-        self._render(base_T_camera, corners, (near, 5.0), False, size, rgb, depth)
+        self._render(base_T_camera, corners, (NEAR_M, FAR_M), False, size, rgb, depth)
         return rgb
 
     def distances(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import mujoco
 import numpy as np
 
-from vitac_bringup.twin import assets
+from vitac_bringup.twin.board import add_board
 from vitac_bringup.twin.meshes import replace_with_meshes
 from vitac_bringup.twin.options import SceneOptions, TactileOptions
 from vitac_bringup.twin.robot import add_robot
@@ -62,7 +62,7 @@ def build_model(
     stage = Stage(spec, start, options.randomise, rng)
     add_robot(spec, rig, gels, stage.friction)
     if options.board:
-        assets.add_board(spec, options.board)
+        add_board(spec, options.board)
     else:
         task.build(stage)
         replace_with_meshes(spec, stage, start.task, options.meshes)

@@ -1,7 +1,7 @@
 """A twin episode's initial state. Episodes store it, so a change here is a format change."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from pydantic import BaseModel
@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from vitac_wm.geometry import poses
 
 Placement = tuple[float, float, float]  # x, y and yaw on the table
+# Their order seeds the streams.
 Purpose = Literal["start", "scene", "noise", "script", "nudge"]
-_PURPOSES: tuple[Purpose, ...] = ("start", "scene", "noise", "script", "nudge")
 
 #: A tool that points down, in a frame whose z is up.
 DOWN = poses.from_rpy((0, 0, 0), (np.pi, 0, 0))
@@ -18,7 +18,7 @@ DOWN = poses.from_rpy((0, 0, 0), (np.pi, 0, 0))
 
 def random_for(purpose: Purpose, task: str, seed: int) -> np.random.Generator:
     """A stream of its own for each use, so that one more draw in one changes no other."""
-    return np.random.default_rng([seed, _PURPOSES.index(purpose), *task.encode()])
+    return np.random.default_rng([seed, get_args(Purpose).index(purpose), *task.encode()])
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,13 @@
-"""What a lab brings into the twin's scene: photos, and a calibration board."""
-
-from pathlib import Path
+"""A calibration board in the twin's scene."""
 
 import cv2
 import mujoco
 import numpy as np
 
 from vitac_bringup.twin.options import Board
-from vitac_bringup.twin.shapes import (
-    BOX,
-    MARKS,
-    pose_arguments,
-)
+from vitac_bringup.twin.shapes import BOX, MARKS, pose_arguments
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
-
-
-def read_picture(path: Path) -> np.ndarray:
-    if not path.is_file() or (bgr := cv2.imread(str(path))) is None:
-        raise VitacError(f"no picture at {path}; give a JPEG or PNG file")
-    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
 
 
 def add_board(spec: mujoco.MjSpec, board: Board) -> None:
