@@ -12,6 +12,7 @@ SIMULATE = "simulate --episodes 1 --out out --task"
 @pytest.mark.parametrize(
     "command, words",
     [
+        ("init new.yaml --like twim", "(did you mean 'twin'?)"),
         ("inspect nothing.mcap", "nothing.mcap"),
         ("imagine pretrained nothing.mcap", "no episode file at nothing.mcap"),
         ("score nowhere empty", "give a folder from `vitac train`, or `pretrained`"),

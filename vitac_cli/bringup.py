@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from vitac_cli.options import AsJson, RigName
+from vitac_wm.errors import VitacError
 
 app = typer.Typer()
 
@@ -15,14 +16,29 @@ app = typer.Typer()
 @app.command()
 def init(
     file: Annotated[Path, Argument(metavar="FILE", help="The rig file to write.")],
+    like: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Copy an example: twin, twin-calibration or franka."),
+    ] = None,
+    bag: Annotated[
+        Path | None, Option("--bag", metavar="BAG", help="Draft it from a ROS 2 bag's topics.")
+    ] = None,
     xense_python: Annotated[
         Path, Option(metavar="PYTHON", help="The one that has xensesdk.")
     ] = Path("~/xense/bin/python"),
 ) -> None:
-    """Write a commented rig file with the devices that are attached."""
+    """Write a rig file from the attached devices, an example or a bag."""
+    if bag and like:
+        raise VitacError("give --like or --bag, not both")
+    if bag:
+        from vitac_wm.episodes.formats.bags.drafting import draft_rig
+
+        print(f"Wrote {draft_rig(file, bag)}. Check its guesses, then run `vitac import`.")
+        return
     from vitac_bringup.rigs.finding import init_rig
 
-    print(f"Wrote {init_rig(file, xense_python)}. Fill in its blanks, then run `vitac doctor`.")
+    work = "Change what differs in your lab" if like else "Fill in its blanks"
+    print(f"Wrote {init_rig(file, xense_python, like=like)}. {work}, then run `vitac doctor`.")
 
 
 @app.command()

@@ -140,7 +140,8 @@ def check(rig: RigName, camera: Camera = None, as_json: AsJson = False) -> None:
 @calibrate.command()
 def show(rig: RigName, as_json: AsJson = False) -> None:
     """Print the results in force, and the commands that put the cameras on /tf_static."""
-    from vitac_calibration.results import in_force, publisher_commands
+    from vitac_calibration.frames import publisher_commands
+    from vitac_calibration.results import in_force
 
     reports, commands = in_force(rig), publisher_commands(rig)
     if as_json:
@@ -177,7 +178,7 @@ def attach(
     episodes: Annotated[list[Path], Argument(metavar="PATH...", help="Episodes, or folders.")],
 ) -> None:
     """Give earlier episodes the results in force. Prints those that changed."""
-    from vitac_calibration.results import attach
+    from vitac_calibration.attaching import attach
 
     for path in attach(rig, *episodes):
         print(path)

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from vitac_cli.options import AsJson, OutFolder
+from vitac_wm.errors import VitacError
 
 app = typer.Typer()
 
@@ -41,14 +42,28 @@ def import_(
             help="One episode of a bag, in seconds, as in 12.5:40:success. Repeat it for more.",
         ),
     ] = None,
+    outcome: Annotated[
+        str | None, Option(metavar="success|failure", help="Of all the bags, or cuts without one.")
+    ] = None,
+    policy: Annotated[
+        str | None,
+        Option("--policy", metavar="POLICY", help="The bags are its trials, for `evaluate`."),
+    ] = None,
     frame_hz: Annotated[
         float | None, Option(metavar="HZ", help="The rate at which UniVTAC saved, if not 60.")
     ] = None,
 ) -> None:
     """Turn ROS 2 bags, or a LeRobot, DROID or UniVTAC data set, into episodes."""
     from vitac_bringup.rigs import load_rig
-    from vitac_wm.episodes.formats.cuts import parse_cut
+    from vitac_wm.episodes.formats.cuts import parse_cut, parse_outcome
     from vitac_wm.episodes.formats.importing import import_episodes
 
     cuts = [parse_cut(text) for text in cut or ()]
-    import_episodes(source, out, load_rig(rig) if rig else None, task, cuts, frame_hz)
+    labelled, loaded, ran = parse_outcome(outcome), load_rig(rig) if rig else None, None
+    if policy:
+        from vitac_wm.policies import policy_info
+
+        if not loaded:
+            raise VitacError("--policy is for bags, and needs --rig FILE")
+        ran = policy_info(policy, loaded)
+    import_episodes(source, out, loaded, task, cuts, frame_hz, outcome=labelled, policy=ran)

@@ -2,13 +2,12 @@
 
 import json
 import re
-from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from vitac_cli.options import AsJson, OutFolder
+from vitac_cli.options import AsJson, Data, OutFolder
 from vitac_wm.errors import VitacError
 
 app = typer.Typer()
@@ -26,7 +25,7 @@ def _size(text: str) -> tuple[int, int]:
 
 @app.command()
 def export(
-    places: Annotated[list[Path], Argument(metavar="DIR...", help="Episodes, or folders of them.")],
+    places: Data,
     format: Annotated[str, Option(metavar="F", help="lerobot-v2.1 (for openpi) or lerobot-v3.0.")],
     out: OutFolder,
     actions: Annotated[

@@ -1,9 +1,13 @@
 """Entry point: runs a command, and turns a user's mistake into one line and an exit code."""
 
+import atexit
+import gc
 import signal
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from vitac_cli import (
     bringup,
@@ -18,19 +22,26 @@ from vitac_cli import (
     simulation,
     viewing,
 )
-from vitac_wm.errors import VitacError, install_hint
+from vitac_wm.errors import VitacError, missing_extra
 
-EXTRA_OF_MODULE = {
-    "rclpy": "ros",
-    **dict.fromkeys(("mujoco", "loky", "trimesh"), "twin"),
-    "pyrealsense2": "realsense",
-    **dict.fromkeys(("pymodbus", "serial"), "robotiq"),
-    **dict.fromkeys(("torch", "diffusers", "safetensors", "accelerate", "tensorboard"), "model"),
-    **dict.fromkeys(("msgpack", "websockets"), "openpi"),
-    **dict.fromkeys(("pyarrow", "h5py"), "formats"),
-}
+LOOP = (
+    "demo init doctor calibrate record import simulate inspect view train policy compare evaluate "
+    "dream export"
+)
+
+
+class Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """A lab's loop first, in its order, and each summary whole."""
+        loop = LOOP.split()
+        others = [name for name in self.commands if name not in loop]
+        for title, names in (("The loop", loop), ("Other commands", others)):
+            with formatter.section(title):
+                formatter.write_dl([(n, self.commands[n].get_short_help_str(200)) for n in names])
+
 
 app = typer.Typer(
+    cls=Commands,
     help="Record contact-rich robot data, train a visuo-tactile world model, and compare them.",
     no_args_is_help=True,
     add_completion=False,
@@ -43,6 +54,10 @@ for group in (*GROUPS, calibration):
 
 
 def main() -> None:
+    # Full collections walk all that torch and diffusers have made, again and again while they are
+    # imported and once more at exit: a third of a model command's start and end.
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
     # So that `kill` cleans up just as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -50,8 +65,6 @@ def main() -> None:
     except VitacError as error:
         sys.exit(f"vitac: {error}")
     except ModuleNotFoundError as error:
-        if not (extra := EXTRA_OF_MODULE.get(error.name or "")):
-            raise
-        sys.exit(f"vitac: this needs {error.name}; {install_hint(extra)}")
+        sys.exit(f"vitac: {missing_extra(error)}")
     except OSError as error:
         sys.exit(f"vitac: {error}")

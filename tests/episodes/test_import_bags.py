@@ -226,8 +226,8 @@ def test_a_mistake_is_named_and_writes_nothing(tmp_path, bag, changes, cuts, cau
     assert not list(tmp_path.iterdir())
 
 
-def test_without_a_rig_the_topics_are_listed(tmp_path, real_data):
-    with pytest.raises(VitacError, match=r"--rig FILE.*/topic \(std_msgs/msg/String\)"):
+def test_without_a_rig_the_way_to_one_is_named(tmp_path, real_data):
+    with pytest.raises(VitacError, match=r"--rig FILE; `vitac init FILE --bag BAG`"):
         import_episodes(real_data / "rosbag2_resources/rosbag2_py/sqlite3/talker", tmp_path)
 
 

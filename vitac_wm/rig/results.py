@@ -3,19 +3,17 @@
 from collections.abc import Iterable
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
-from vitac_wm.errors import VitacError
 from vitac_wm.files import write_whole
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.images import fit_intrinsics
 from vitac_wm.progress import say
+from vitac_wm.rig.faults import read_json
 from vitac_wm.rig.schema import Intrinsics, Provenance, Rig, Role, Section, Side, Stream, Transform
-
-MAX_FILE_BYTES = 5_000_000
-M = TypeVar("M", bound=BaseModel)
+from vitac_wm.rig.yaml_file import read_rig
 
 
 class Landmarks(Section):
@@ -51,17 +49,6 @@ class Result(Section):
         return "pose" if self.latency_s is None else "latency"
 
 
-def read_json(model: type[M], path: Path) -> M:
-    if not path.is_file():
-        raise VitacError(f"no file at {path}")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise VitacError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes")
-    try:
-        return model.model_validate_json(path.read_text("utf-8-sig", "replace"))
-    except ValidationError as invalid:
-        raise VitacError(f"{path}: {first_fault(invalid)}") from None
-
-
 def first_fault(invalid: ValidationError) -> str:
     fault = invalid.errors()[0]
     place = ".".join(map(str, fault["loc"]))
@@ -77,6 +64,10 @@ def read_results(rig_file: Path) -> list[Result]:
     paths = sorted(results_folder(rig_file).glob("[!.]*.json"))
     results = [read_json(Result, path) for path in paths]
     return list({(result.stream, result.quantity): result for result in results}.values())
+
+
+def read_calibrated_rig(rig_file: Path) -> Rig:
+    return calibrated(read_rig(rig_file), read_results(rig_file))
 
 
 def save_result(rig_file: Path, result: Result) -> Path:

@@ -24,10 +24,12 @@ from vitac_wm.geometry.limits import Limits, Vector3, Vector7
 RIG_VERSION = 1
 MAX_IMAGE_SIDE = 8192
 SECOND_NS = 1_000_000_000
+ROLE_PATTERN = r"^[a-z][a-z0-9_]*$"
+TOPIC_PATTERN = r"^/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*$"
 
 Side = Annotated[int, Field(gt=0, le=MAX_IMAGE_SIDE)]
-Role = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
-TopicName = Annotated[str, Field(pattern=r"^/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*$")]
+Role = Annotated[str, Field(pattern=ROLE_PATTERN)]
+TopicName = Annotated[str, Field(pattern=TOPIC_PATTERN)]
 StreamKind = Literal["camera", "tactile"]
 
 

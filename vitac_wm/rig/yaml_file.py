@@ -1,20 +1,21 @@
 """Reads a rig file, and says where it is wrong."""
 
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar
 
 import yaml
 from pydantic import AfterValidator, BaseModel, ValidationError
 
-from vitac_wm.errors import VitacError, unknown
+from vitac_wm.errors import VitacError
+from vitac_wm.rig.faults import Place, describe_fault
 from vitac_wm.rig.schema import Rig
 
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 100_000
-Place = tuple[str | int, ...]
 S = TypeVar("S", bound=BaseModel)
 #: For a driver's option that people may begin with `~`.
 FilePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
@@ -39,11 +40,14 @@ def read_rig(path: str | Path) -> Rig:
         raise VitacError(f"{path} holds no settings; valid keys: {', '.join(Rig.model_fields)}")
     lines: dict[Place, int] = {(): 1}
     try:
-        return Rig.model_validate(_plain(root, (), lines, path))
+        rig = Rig.model_validate(_plain(root, (), lines, path))
+        if not (fault := next(_slips_of_unit(rig), None)):
+            return rig
     except ValidationError as invalid:
-        place, reason = describe_fault(Rig, invalid)
-        line = next(lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in lines)
-        raise VitacError(f"{path}, line {line}: {reason}") from None
+        fault = describe_fault(Rig, invalid)
+    place, reason = fault
+    line = next(lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in lines)
+    raise VitacError(f"{path}, line {line}: {reason}")
 
 
 def parse_options(section: type[S], options: Mapping[str, Any], owner: str) -> S:
@@ -54,14 +58,26 @@ def parse_options(section: type[S], options: Mapping[str, Any], owner: str) -> S
         raise VitacError(f"{owner}.options: {describe_fault(section, invalid)[1]}") from None
 
 
-def describe_fault(section: type[BaseModel], invalid: ValidationError) -> tuple[Place, str]:
-    # A misspelt key also shows as a missing one; the misspelling is the cause.
-    fault = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-    place = fault["loc"]
-    if fault["type"] == "extra_forbidden":
-        return place, str(unknown("key", str(place[-1]), _keys_at(section, place[:-1])))
-    reason = "needs a value" if fault["type"] == "missing" else fault["msg"]
-    return place, f"{'.'.join(map(str, place))}: {reason.removeprefix('Value error, ')}"
+def _slips_of_unit(rig: Rig) -> Iterator[tuple[Place, str]]:
+    """Values so large that they can only be millimetres or milliseconds."""
+    bounded: list[tuple[Place, float, float]] = [
+        (("arm", "flange_T_tool"), math.hypot(*rig.arm.flange_T_tool.translation), 2),
+        (("gripper", "max_width_m"), rig.gripper.max_width_m, 1),
+        (("limits", "gripper_max_m"), rig.limits.gripper_max_m, 1),
+        (("limits", "step_m"), rig.limits.step_m, 1),
+        (("limits", "workspace_min_m"), math.hypot(*rig.limits.workspace_min_m), 20),
+        (("limits", "workspace_max_m"), math.hypot(*rig.limits.workspace_max_m), 20),
+    ]
+    for role, stream in rig.streams.items():
+        if pose := stream.parent_T_camera:
+            bounded.append(
+                (("streams", role, "parent_T_camera"), math.hypot(*pose.translation), 15)
+            )
+        bounded.append((("streams", role, "tolerance_s"), stream.tolerance_s or 0, 5))
+    for place, size, most in bounded:
+        if size > most:
+            unit = "seconds" if place[-1] == "tolerance_s" else "metres"
+            yield place, f"{'.'.join(map(str, place))} is in {unit}, so it cannot be {size:g}"
 
 
 def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], path: Path) -> Any:
@@ -95,21 +111,3 @@ def _located(value: str, folder: Path) -> str:
     is_path = Path(value).suffix or "/" in value
     is_file = is_path and os.path.isfile(folder / value)  # noqa: PTH113  # never raises
     return str((folder / value).absolute()) if is_file else value
-
-
-def _keys_at(section: type[BaseModel], place: Place) -> list[str]:
-    parts = iter(place)
-    for part in parts:
-        annotation = section.model_fields[str(part)].annotation
-        if getattr(annotation, "__origin__", None) is dict:
-            next(parts)
-        section = next(_sections_in(annotation))
-    return list(section.model_fields)
-
-
-def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if arguments := get_args(annotation):
-        for argument in arguments:
-            yield from _sections_in(argument)
-    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation

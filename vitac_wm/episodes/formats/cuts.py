@@ -27,7 +27,11 @@ def parse_cut(text: str) -> Cut:
         start_s, end_s = float(start or 0), float(end) if end else None
     except ValueError:
         raise VitacError(f"cannot read the cut {text!r}; {_HOW}") from None
+    return Cut(start_s, end_s, parse_outcome(outcome))
+
+
+def parse_outcome(text: str | None) -> Outcome | None:
     outcomes = {name: name for name in get_args(Outcome)}
-    if outcome and outcome.lower() not in outcomes:
-        raise unknown(f"outcome in the cut {text!r}:", outcome, outcomes)
-    return Cut(start_s, end_s, outcomes.get(outcome.lower()))
+    if text and text.lower() not in outcomes:
+        raise unknown("outcome", text, outcomes)
+    return outcomes.get((text or "").lower())

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from vitac_wm.episodes.header import Header, Outcome
-from vitac_wm.episodes.inspection import problems_of
 from vitac_wm.episodes.labels import TRASH
+from vitac_wm.episodes.problems import problems_of
 from vitac_wm.episodes.reader import Episode
 from vitac_wm.episodes.salvage import own_turn
 from vitac_wm.episodes.steps import Step
-from vitac_wm.episodes.writer import OPEN_SUFFIX, episode_path, write_episode
+from vitac_wm.episodes.writer import episode_path, open_path, write_episode
 from vitac_wm.errors import VitacError
 from vitac_wm.files import visible_files
 from vitac_wm.progress import say, track
@@ -109,6 +109,8 @@ def _check_same(path: Path, planned: Planned) -> None:
         h.model_dump(mode="json", exclude_none=True) for h in (there.header, planned.header)
     )
     changes = [key for key in ("rig", "task") if old[key] != new[key]]
+    if (policy := planned.header.policy) and not policy.is_same(there.header.policy):
+        changes.append("policy")
     if planned.outcome not in (None, there.summary.outcome, there.outcome):
         changes.append("outcome")
     if changes:
@@ -124,6 +126,5 @@ def _write(out: Path, planned: Planned) -> Path:
     if path.exists():
         raise VitacError(f"{path} is in the way and does not hold this episode; move it elsewhere")
     # What a killed import of this same episode left. Its source has all of it.
-    for leftover in folder.glob(f"{path.name}.*{OPEN_SUFFIX}"):
-        leftover.unlink()
+    open_path(path, planned.header).unlink(missing_ok=True)
     return planned.write(folder, name)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vitac_wm.episodes.formats import droid
-from vitac_wm.episodes.formats.bags.finding import group_into_bags, storage_files
-from vitac_wm.episodes.formats.bags.importing import import_bags
+from vitac_wm.episodes.formats.bags.finding import storage_files
+from vitac_wm.episodes.formats.bags.importing import find_bags, import_bags
 from vitac_wm.episodes.formats.cuts import Cut
-from vitac_wm.episodes.reader import is_episode
+from vitac_wm.episodes.header import Outcome, PolicyInfo
 from vitac_wm.errors import VitacError
 from vitac_wm.files import visible_files
 from vitac_wm.rig import Rig
+from vitac_wm.rig.results import read_calibrated_rig
 
 LAYOUTS = (
     "ROS 2 bags (.mcap, .db3, .zstd), LeRobot (meta/info.json), "
@@ -21,19 +22,31 @@ LAYOUTS = (
 def import_episodes(
     source: str | Path,
     out: str | Path,
-    rig: Rig | None = None,
+    rig: Rig | str | Path | None = None,
     task: str | None = None,
     cuts: Sequence[Cut] = (),
     frame_hz: float | None = None,
+    *,
+    outcome: Outcome | None = None,
+    policy: PolicyInfo | None = None,
 ) -> list[Path]:
     """Returns the source's episodes in `out`. Run again, it adds only those that are missing.
 
-    Bags need `rig` and take `cuts`; `frame_hz` is for UniVTAC files saved at an unusual rate.
+    Bags need `rig`, and take `cuts`, one `outcome` for all, and the `policy` that ran in them.
+    `frame_hz` is for UniVTAC files saved at an unusual rate.
     """
     source, out = Path(source), Path(out)
     if not source.exists():
         raise VitacError(f"no file or folder at {source}")
-    given = {"--rig": rig, "--task": task, "--cut": cuts or None, "--frame-hz": frame_hz}
+    if isinstance(rig, str | Path):
+        rig = read_calibrated_rig(Path(rig))
+    given: dict[str, object] = {
+        "--rig": rig,
+        "--task": task,
+        "--cut": cuts or None,
+        "--frame-hz": frame_hz,
+    }
+    given |= {"--outcome": outcome, "--policy": policy}
 
     def allow_only(layout: str, *options: str) -> None:
         for option, value in given.items():
@@ -51,11 +64,9 @@ def import_episodes(
         if is_lerobot(source):
             allow_only("a LeRobot set", "--rig", "--task")
             return import_lerobot(source, out, rig, task)
-    # Earlier imports may lie inside the source, and are no bags to import again.
-    files = [path for path in storage_files(source) if path == source or not is_episode(path)]
-    if files:
-        allow_only("a ROS 2 bag", "--rig", "--task", "--cut")
-        return import_bags(group_into_bags(files, source), out, rig, task, cuts)
+    if bags := find_bags(source):
+        allow_only("a ROS 2 bag", "--rig", "--task", "--cut", "--outcome", "--policy")
+        return import_bags(bags, out, rig, task, cuts, outcome, policy)
     if files := [path for path in visible_files(source, "*") if path.suffix in (".hdf5", ".h5")]:
         from vitac_wm.episodes.formats.univtac import import_univtac
 

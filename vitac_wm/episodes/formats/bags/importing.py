@@ -12,12 +12,13 @@ from vitac_wm.episodes import codec
 from vitac_wm.episodes.align import LOSS_TOPIC, RecordingAligner
 from vitac_wm.episodes.codec import Message
 from vitac_wm.episodes.contact.tracking import OPEN_SHARE, ReferenceTracker
-from vitac_wm.episodes.formats.bags.finding import BagFiles
-from vitac_wm.episodes.formats.bags.mapping import Trial, fitted_rig, kept_topics, topics_line
+from vitac_wm.episodes.formats.bags.finding import BagFiles, group_into_bags, storage_files
+from vitac_wm.episodes.formats.bags.mapping import Trial, fitted_rig, kept_topics
 from vitac_wm.episodes.formats.bags.reading import END_OF_TIME_NS, Bag, open_bag
 from vitac_wm.episodes.formats.cuts import Cut
 from vitac_wm.episodes.formats.destination import Planned, import_each, stable_id
-from vitac_wm.episodes.header import MAX_EPISODE_S, Header, Outcome
+from vitac_wm.episodes.header import MAX_EPISODE_S, Header, Outcome, PolicyInfo, check_outcome
+from vitac_wm.episodes.reader import is_episode
 from vitac_wm.episodes.reduction import Reducer
 from vitac_wm.episodes.steps import StepCodec
 from vitac_wm.episodes.writer import STATIC_TRANSFORMS, EpisodeWriter, static_frames
@@ -34,15 +35,29 @@ LOOK_BACK_NS = 120 * SECOND_NS
 STRETCH_NS = 5 * SECOND_NS
 
 
+def find_bags(source: Path) -> list[BagFiles]:
+    """Earlier imports may lie inside the source, and are no bags to import again."""
+    files = [path for path in storage_files(source) if path == source or not is_episode(path)]
+    return group_into_bags(files, source)
+
+
 def import_bags(
-    bags: Sequence[BagFiles], out: Path, rig: Rig | None, task: str | None, cuts: Sequence[Cut] = ()
+    bags: Sequence[BagFiles],
+    out: Path,
+    rig: Rig | None,
+    task: str | None,
+    cuts: Sequence[Cut] = (),
+    outcome: Outcome | None = None,
+    policy: PolicyInfo | None = None,
 ) -> list[Path]:
-    """One episode for each bag, or for each cut of a single bag."""
+    """One episode for each bag, or for each cut of a single bag. A cut's own outcome wins."""
+    check_outcome(outcome)
     if cuts and len(bags) > 1:
         raise VitacError(f"cuts are for one bag, and here are {len(bags)}, such as {bags[0].path}")
     if rig is None:
-        with open_bag(bags[0]) as bag:
-            raise VitacError(f"{bag.path} is a bag, so give --rig FILE; {topics_line(bag)}")
+        raise VitacError(
+            f"{bags[0].path} is a bag, so give --rig FILE; `vitac init FILE --bag BAG` drafts one"
+        )
     if task is None and len(rig.tasks) > 1:
         raise VitacError(f"say which task this is with --task; the rig has {', '.join(rig.tasks)}")
     task = task or next(iter(rig.tasks), "imported")
@@ -50,11 +65,14 @@ def import_bags(
         if cuts:
             source = _Source(stack.enter_context(open_bag(bags[0])), bags[0], rig)
             # A slip in one cut is found before any is written.
-            return import_each(out, [source.plan(cut, task) for cut in cuts], lambda plan: plan)
+            labelled = (cut._replace(outcome=cut.outcome or outcome) for cut in cuts)
+            plans = [source.plan(cut, task, policy) for cut in labelled]
+            return import_each(out, plans, lambda plan: plan)
 
         def plan_whole(files: BagFiles) -> Planned:
             stack.close()
-            return _Source(stack.enter_context(open_bag(files)), files, rig).plan(Cut(), task)
+            source = _Source(stack.enter_context(open_bag(files)), files, rig)
+            return source.plan(Cut(outcome=outcome), task, policy)
 
         return import_each(out, bags, plan_whole)
 
@@ -77,7 +95,7 @@ class _Source:
         self.bag, self.rig = bag, fitted_rig(rig, bag)
         self.topics = kept_topics(self.rig, bag)
 
-    def plan(self, cut: Cut, task: str) -> Planned:
+    def plan(self, cut: Cut, task: str, policy: PolicyInfo | None) -> Planned:
         start_ns, end_ns = self._range_ns(cut)
         name = self.bag.path.resolve().name.partition(".")[0]
         header = Header(
@@ -86,7 +104,8 @@ class _Source:
             rig=self.rig,
             task=task,
             instruction=self.rig.tasks.get(task, Task()).instruction,
-            source="import",
+            source="rollout" if policy else "import",
+            policy=policy,
             origin=f"bag {name} {cut}",
         )
         offset_s = (start_ns - self.bag.start_ns) // SECOND_NS

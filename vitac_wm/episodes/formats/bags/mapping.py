@@ -9,6 +9,7 @@ from vitac_wm.episodes import codec
 from vitac_wm.episodes.align import RecordingAligner, Selection
 from vitac_wm.episodes.codec import Message
 from vitac_wm.episodes.formats.bags.reading import Bag
+from vitac_wm.episodes.formats.bags.units import Units
 from vitac_wm.episodes.steps import StepCodec
 from vitac_wm.episodes.writer import STATIC_TRANSFORMS, TopicInfo
 from vitac_wm.errors import VitacError, unknown
@@ -37,6 +38,8 @@ def fitted_rig(rig: Rig, bag: Bag) -> Rig:
     extras = {rig.resolve(topic) for topic in rig.extra_topics} - bag.traffic.keys()
     if lacking := sorted(extras | {channel.topic for channel in absent}):
         say(f"{bag.path} has nothing on {', '.join(lacking)}; {topics_line(bag)}")
+    if not (rig.arm.joints or rig.arm.pose):
+        say("the rig names no `arm.joints` or `arm.pose`, which training needs")
     commands = {
         stage: {kind: topic for kind, topic in topics if topic and rig.resolve(topic) in bag.topics}
         for stage, topics in rig.commands
@@ -78,6 +81,7 @@ class Trial:
         self._chosen: set[str] = set()
         self._used: set[str] = set()
         self._steps = 0
+        self._units = Units(rig)
         self.widest_m = 0.0  # of the gripper
 
     def add(self, message: Message) -> None:
@@ -89,6 +93,7 @@ class Trial:
     def _use(self, selections: list[Selection]) -> None:
         for selection in selections:
             self._steps += 1
+            self._units.add(selection)
             for sample in selection.samples.get("gripper", ())[:1]:
                 with suppress(codec.BadMessage):
                     width_m = self._codec.decode_value(self._channels["gripper"], sample.message)
@@ -109,6 +114,7 @@ class Trial:
                 self._explain(channel, self._last[channel.topic])
         if not self._steps:
             raise VitacError("it is too short to hold a step")
+        self._units.check()
 
     def _explain(self, channel: Channel, message: Message) -> None:
         if channel.name in self._chosen:

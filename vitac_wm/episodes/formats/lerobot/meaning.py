@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vitac_wm.episodes.formats.conventions import TOUCH_WORDS, outside_travel
 from vitac_wm.episodes.formats.lerobot import layout
 from vitac_wm.episodes.formats.lerobot.reading import Feature
 from vitac_wm.episodes.policy_io import STATE_AND_ACTION_NAMES, ActionSpace
@@ -14,11 +15,9 @@ from vitac_wm.geometry.actions import Action, RobotState
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import STATE_NAMES, StreamKind, Topic
 
-TOUCH_WORDS = re.compile(r"tactile|touch|gelsight|gsmini|xense|(^|_)digit($|_|\d)")
 # Joint targets stay near the measured angles. Steps, velocities and torques do not.
 MAX_TARGET_LEAD_RAD = 0.3
 MAX_JOINT_RAD = 2 * np.pi
-WIDTH_SLACK = 0.2  # of the gripper's travel
 
 
 class Picture(NamedTuple):
@@ -168,7 +167,7 @@ class Vectors:
             return np.zeros(len(columns["timestamp"]))
         gripper = self._rig.gripper
         widths_m = (place.take(columns).sum(axis=1) - gripper.closed_at) / gripper.travel_per_m
-        if (abs(widths_m / gripper.max_width_m - 0.5) > 0.5 + WIDTH_SLACK).any():
+        if outside_travel(widths_m, gripper).any():
             raise VitacError(
                 f"the gripper's values in {place.key} lie outside its travel; "
                 "set gripper.closed_at and gripper.open_at in a rig"
