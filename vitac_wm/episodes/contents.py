@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,13 +39,18 @@ class BagTopic(NamedTuple):
 
     @property
     def info(self) -> TopicInfo:
-        try:
-            profiles = [dict(profile) for profile in yaml.safe_load(self.qos) or ()]
-        except (yaml.YAMLError, TypeError, ValueError):
-            profiles = []
-        best_effort = any(p.get("reliability") in (2, "best_effort") for p in profiles)
-        latched = any(p.get("durability") in (1, "transient_local") for p in profiles)
-        return TopicInfo(self.schema, not best_effort, latched)
+        return TopicInfo(self.schema, *_reliable_and_latched(self.qos))
+
+
+@lru_cache(maxsize=64)
+def _reliable_and_latched(qos: str) -> tuple[bool, bool]:
+    """Parsing takes a millisecond, and a lab's bags have only a few different lists."""
+    try:
+        profiles = [dict(profile) for profile in yaml.safe_load(qos) or ()]
+    except (yaml.YAMLError, TypeError, ValueError):
+        profiles = []
+    best_effort = any(p.get("reliability") in (2, "best_effort") for p in profiles)
+    return not best_effort, any(p.get("durability") in (1, "transient_local") for p in profiles)
 
 
 class Attachment(NamedTuple):

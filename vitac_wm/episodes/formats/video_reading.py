@@ -8,6 +8,7 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
 from vitac_wm.episodes.codec import check_image_size
@@ -50,11 +51,13 @@ def timed_frames(
     with _opened(path) as (container, stream):
         if start_s > 0 and stream.time_base:
             container.seek(int(start_s / stream.time_base), stream=stream)
+        # The frames' own is shared by all videos, and set up anew whenever they take turns.
+        converter = VideoReformatter()
         for frame in container.decode(stream):
             if frame.time >= end_s:
                 return
             if frame.time >= start_s:
-                yield frame.time, frame.to_ndarray(format="rgb24")
+                yield frame.time, converter.reformat(frame, format="rgb24").to_ndarray()
 
 
 def video_frames(path: Path) -> Iterator[np.ndarray]:

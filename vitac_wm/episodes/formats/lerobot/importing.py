@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ from vitac_wm.episodes.formats.destination import Planned, import_each, stable_i
 from vitac_wm.episodes.formats.lerobot import layout, originals
 from vitac_wm.episodes.formats.lerobot.meaning import Picture, Vectors, picture_roles
 from vitac_wm.episodes.formats.lerobot.reading import LeRobotSet
-from vitac_wm.episodes.header import Header, Outcome
+from vitac_wm.episodes.header import MAX_EPISODE_S, Header, Outcome
 from vitac_wm.episodes.steps import Observation, Step
-from vitac_wm.episodes.writer import MAX_EPISODE_S, write_episode
+from vitac_wm.episodes.writer import write_episode
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.images import size_of
 from vitac_wm.progress import say
@@ -72,11 +73,11 @@ class _Importer:
             say(f"episode {index} was changed after its export; importing its rows as they are now")
             original = None
         pictures = picture_roles(self._keys, original.header.rig) if original else self._pictures
-
-        def images(key: str) -> Iterator[np.ndarray]:
-            return self.source.pictures(index, key, columns["timestamp"][0, 0], places)
-
-        firsts = {role: next(images(picture.key)) for role, picture in pictures.items()}
+        first_s = columns["timestamp"][0, 0]
+        rests = {
+            r: self.source.pictures(index, p.key, first_s, places) for r, p in pictures.items()
+        }
+        firsts = {role: next(images) for role, images in rests.items()}
         attachments, complete = {}, not original or original.complete
         outcome: Outcome | None
         if original:
@@ -94,7 +95,7 @@ class _Importer:
         header = header.model_copy(update=changes)
 
         def write(folder: Path, name: str) -> Path:
-            streams = {role: images(picture.key) for role, picture in pictures.items()}
+            streams = {role: chain([firsts[role]], rest) for role, rest in rests.items()}
             whole = _with_images(steps, set(places.tolist()), streams)
             return write_episode(folder, header, whole, outcome, name, attachments, complete)
 
