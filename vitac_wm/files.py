@@ -1,10 +1,10 @@
 """Finds files, and writes them to be whole or absent whenever the program or the power stops."""
 
 import fcntl
+import fnmatch
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
@@ -17,23 +17,31 @@ def listed(places: Places) -> list[str | Path]:
     return [places] if isinstance(places, str | Path) else list(places)
 
 
-def visible_files(place: Path, pattern: str) -> list[Path]:
-    """A file itself, or those at any depth in a folder, less the trash and all else hidden.
+def visible_folders(top: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each folder at any depth, once, with its files' names. Links are followed.
 
-    Links to folders are followed, and each folder is listed once.
+    The trash and all else that is hidden are left out.
     """
-    if place.is_file():
-        return [place]
-    found: list[Path] = []
     seen = set()
-    for folder, inner, names in os.walk(place, followlinks=True):
+    for folder, inner, names in os.walk(top, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:
             inner.clear()
             continue
         seen.add(real)
         inner[:] = sorted(name for name in inner if name[0] != ".")
-        found += (Path(folder, n) for n in names if n[0] != "." and fnmatch(n, pattern))
-    return sorted(filter(Path.is_file, found))
+        yield folder, [name for name in names if name[0] != "."]
+
+
+def visible_files(place: Path, pattern: str) -> list[Path]:
+    """A file itself, or those in a folder's `visible_folders`."""
+    if place.is_file():
+        return [place]
+    found = (
+        Path(folder, name)
+        for folder, names in visible_folders(place)
+        for name in fnmatch.filter(names, pattern)
+    )
+    return sorted(filter(Path.is_file, found), key=lambda path: path.parts)
 
 
 @contextmanager

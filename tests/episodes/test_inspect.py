@@ -40,6 +40,14 @@ def test_json_has_the_promised_keys_and_damage_sets_the_exit_code(tmp_path, vita
     assert "DAMAGED" in vitac("inspect", tmp_path, code=1).stdout
 
 
+def test_a_step_that_several_streams_lack_is_one_problem(tmp_path):
+    steps = random_steps(20)
+    steps[7].observation.images.clear()
+    (found,) = inspect_path(write_sample(tmp_path, steps)).episodes
+    assert found.problems[0] == "main, tactile_left are missing from 1 of 20 steps"
+    assert sum("missing" in problem for problem in found.problems) == 1
+
+
 def test_it_needs_neither_torch_nor_ros(tmp_path):
     write_sample(tmp_path)
     command = [sys.executable, "-X", "importtime", "-m", "vitac_cli", "inspect", tmp_path]

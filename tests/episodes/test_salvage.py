@@ -51,7 +51,7 @@ def start(folder, header, steps=STEPS):
         for message in [*messages, note]:
             writer.write(message)
         if index % STEPS_A_CHUNK == STEPS_A_CHUNK - 1:
-            writer.sync()
+            writer.flush()
     return writer
 
 

@@ -13,8 +13,14 @@ from viewer_samples import HOSTILE, UNTOUCHED, assert_shows, is_red, numbered_st
 from vitac_wm.episodes import Episode, EpisodeWriter, Header, codec, open_dataset, write_episode
 from vitac_wm.episodes.codec import Message
 from vitac_wm.episodes.contact import reference_attachments
-from vitac_wm.episodes.dataset import restore
-from vitac_wm.episodes.labels import Verdict, discard, read_labels, set_outcome, update_labels
+from vitac_wm.episodes.labels import (
+    Verdict,
+    discard,
+    read_labels,
+    restore,
+    set_outcome,
+    update_labels,
+)
 from vitac_wm.errors import VitacError
 from vitac_wm.imagination.reviewing import reviewing
 from vitac_wm.rig import standard_rig
@@ -151,6 +157,24 @@ def test_truth_stands_above_models_the_recorded_shadow_and_free_runs(tmp_path, s
     assert_shows(page, 12, 120, 140, 160, 0, 170)
     expect(rows.last).to_contain_text("ended")
     expect(page.locator(".plot", has_text="Error of bright")).to_contain_text("main40.0")
+
+
+def test_imagined_runs_come_in_the_order_of_their_making(tmp_path):
+    parent = Episode(write_sample(tmp_path)).header.id
+    runs = [write_sample(tmp_path, task=task, source="imagined", parent=parent) for task in "cab"]
+    catalogue = Catalogue(tmp_path)
+    (real,) = (entry for entry in catalogue.entries() if entry["id"] == parent)
+    assert list(catalogue.imagined_from(real["key"])) == runs
+
+
+def test_a_long_plot_draws_few_steps_but_every_peak_and_gap(tmp_path, serve, page):
+    line = [0] * 9000
+    line[1234], line[4321], line[7000] = 5, -5, None
+    page.goto(serve(tmp_path))
+    drawn = "async (line) => (await import('./static/plot.js')).visibleSteps(line, 30)"
+    steps = page.evaluate(drawn, line)
+    assert steps == sorted(steps) and len(steps) < 400
+    assert {0, 1234, 4321, 6999, 7001, 8999} <= set(steps) and 7000 not in steps
 
 
 def test_a_real_model_predicts_the_twin(tmp_path, page):

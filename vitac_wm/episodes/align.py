@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.codec import Message
-from vitac_wm.episodes.header import MAX_EPISODE_S
-from vitac_wm.errors import VitacError, unknown
+from vitac_wm.episodes.header import check_length
+from vitac_wm.errors import unknown
 from vitac_wm.rig import Channel, Rig, channels
 from vitac_wm.rig.schema import SECOND_NS
 
@@ -32,6 +32,11 @@ class Selection(NamedTuple):
 def loss_marker(time_ns: int) -> Message:
     """Says that messages received from this time on may be missing."""
     return Message(LOSS_TOPIC, codec.TEXT, codec.serialise(codec.TEXT, "lost"), time_ns)
+
+
+def capture_time_ns(channel: Channel, message: Message) -> int:
+    """Its stamp, or its arrival where the stamp is zero or not to be trusted."""
+    return (channel.trusts_stamp and codec.stamp_ns(message.data)) or message.received_ns
 
 
 class Aligner:
@@ -74,7 +79,7 @@ class Aligner:
             if channel.is_command:
                 self._command(buffer, message)
                 continue
-            captured_ns = (channel.trusts_stamp and codec.stamp_ns(message.data)) or received_ns
+            captured_ns = capture_time_ns(channel, message)
             time_ns = captured_ns - channel.latency_ns
             # Whatever the clocks do, only what a step to come can use is kept.
             first_open_ns = max(received_ns - self._delay_ns, self._past_ns)
@@ -190,8 +195,7 @@ class RecordingAligner:
         if self._first_ns < 0:
             self._first_ns = received_ns
             self._go_to(self.aligner.rig.first_step_from(received_ns))
-        if received_ns - self._first_ns > MAX_EPISODE_S * SECOND_NS:
-            raise VitacError(f"an episode may last at most {MAX_EPISODE_S} s; cut it into several")
+        check_length(received_ns - self._first_ns)
         closed = []
         while self._deadline_ns < received_ns:
             closed.append(self._close())

@@ -1,13 +1,12 @@
 """A data set is a folder of episodes, at any depth."""
 
-import os
 from pathlib import Path
 
-from vitac_wm.episodes.labels import SUFFIX, TRASH, labels_path
+from vitac_wm.episodes.labels import TRASH, labels_path
 from vitac_wm.episodes.reader import Episode
 from vitac_wm.episodes.salvage import salvage_folder
 from vitac_wm.errors import VitacError
-from vitac_wm.files import visible_files
+from vitac_wm.files import visible_files, visible_folders
 
 HOW_TO_MAKE_EPISODES = "`vitac record`, `vitac simulate` and `vitac import` make them"
 
@@ -25,28 +24,8 @@ def episode_paths(*places: str | Path) -> list[Path]:
 
 def discarded_paths(folder: Path) -> list[Path]:
     """The episodes in the trash of this folder and of those in it."""
-    found: dict[str, list[Path]] = {}
-    for parent, inner, _ in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in found:
-            inner.clear()
-            continue
-        found[real] = sorted(Path(parent, TRASH).glob("*.mcap")) if TRASH in inner else []
-        inner[:] = sorted(name for name in inner if name[0] != ".")
-    return [path for paths in found.values() for path in paths]
-
-
-def restore(discarded: str | Path) -> Path:
-    """Undoes `discard`: moves an episode and its labels out of the trash."""
-    path = Path(discarded)
-    if path.parent.name != TRASH or not os.path.lexists(path):
-        raise VitacError(f"{path} is no episode in a {TRASH} folder")
-    target = path.parent.parent / path.name
-    for taken in filter(os.path.lexists, (target, target.with_suffix(SUFFIX))):
-        raise VitacError(f"{taken} exists already; rename it, and restore again")
-    path.rename(target)
-    if (labels := path.with_suffix(SUFFIX)).exists():
-        labels.rename(target.with_suffix(SUFFIX))
-    return target
+    trashes = (Path(parent, TRASH) for parent, _ in visible_folders(folder))
+    return [path for trash in trashes for path in sorted(trash.glob("*.mcap"))]
 
 
 def _worth(copy: Episode) -> tuple[bool, int]:

@@ -10,10 +10,14 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 from uuid import uuid4
 
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.rig import Rig
+from vitac_wm.rig.results import first_fault
+from vitac_wm.rig.schema import SECOND_NS
 
 EPISODE_VERSION = 1
 MAX_EPISODE_S = 3600
@@ -30,6 +34,11 @@ _SEAL = ',"crc32":'
 def check_outcome(outcome: object) -> None:
     if outcome not in ("success", "failure", None):
         raise unknown("outcome", str(outcome), ("success", "failure", "None"))
+
+
+def check_length(length_ns: int) -> None:
+    if length_ns > MAX_EPISODE_S * SECOND_NS:
+        raise VitacError(f"an episode may last at most {MAX_EPISODE_S} s; cut it into several")
 
 
 @lru_cache(maxsize=64)
@@ -65,8 +74,7 @@ class Sealed(BaseModel):
                 values["rig"] = _shared_rig(json.dumps(values["rig"]))
             return cls.model_validate(values)
         except ValidationError as invalid:
-            fault = invalid.errors()[0]
-            reason = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+            reason = first_fault(invalid)
             raise VitacError(f"{path} may be from another version of ViTac ({reason})") from None
 
 
@@ -113,6 +121,12 @@ class TopicSummary:
     skew_s: float | None = None  # mean receive time less capture stamp
     lost: int = 0
     lost_is_estimate: bool = False
+
+    def measure_intervals(self, times_ns: ArrayLike) -> None:
+        intervals_s = np.diff(np.sort(np.asarray(times_ns))) / SECOND_NS
+        if intervals_s.sum() > 0:
+            self.rate_hz = float(1 / intervals_s.mean())
+            self.longest_gap_s = float(intervals_s.max())
 
 
 class Summary(Sealed):

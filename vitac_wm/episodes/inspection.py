@@ -13,13 +13,13 @@ from vitac_wm.episodes.dataset import HOW_TO_MAKE_EPISODES
 from vitac_wm.episodes.formats.bags.finding import BagFiles, group_into_bags, storage_files
 from vitac_wm.episodes.formats.bags.reading import open_bag
 from vitac_wm.episodes.header import Outcome, TopicSummary
+from vitac_wm.episodes.problems import problems_of
 from vitac_wm.episodes.reader import Episode, NotAnEpisode
 from vitac_wm.episodes.records import Damage
 from vitac_wm.episodes.salvage import is_abandoned, open_files, salvage_file, salvage_folder
 from vitac_wm.episodes.writer import OPEN_SUFFIX
 from vitac_wm.errors import VitacError
 from vitac_wm.progress import track
-from vitac_wm.rig import Channel, Rig, channels
 from vitac_wm.rig.schema import SECOND_NS
 
 # Checksums and reads run outside the interpreter's lock; more threads than this only queue for it.
@@ -119,36 +119,6 @@ def _check_episode(path: Path) -> Finding | None:
         gaps=summary.gaps,
         timing=timing,
     )
-
-
-def problems_of(episode: Episode) -> list[str]:
-    summary = episode.summary
-    problems = list(summary.problems) or ["incomplete"] * (not summary.complete)
-    problems += ["it has no steps"] * (not summary.steps)
-    for channel in channels(episode.rig):
-        if count := summary.gaps.get(channel.name):
-            cure = _cure(channel, summary.topics[channel.topic], episode.rig)
-            problems.append(
-                f"{channel.name} is missing from {count} of {summary.steps} steps{cure}"
-            )
-        if channel.kind == "image" and channel.required and channel.topic not in summary.topics:
-            problems.append(f"{channel.name} is absent throughout")
-    for topic, seen in summary.topics.items():
-        if seen.lost and topic != LOSS_TOPIC:
-            about = "about " if seen.lost_is_estimate else ""
-            problems.append(f"{topic} lost {about}{seen.lost} message{'s' * (seen.lost > 1)}")
-    return problems
-
-
-def _cure(channel: Channel, seen: TopicSummary, rig: Rig) -> str:
-    """For gaps that are the rig file's doing, since the messages are there."""
-    if channel.trusts_stamp and seen.skew_s and seen.skew_s > rig.step_delay_s:
-        return (
-            f"; it arrives {seen.skew_s:.2f} s after its stamps, so raise the rig's `step_delay_s`"
-        )
-    if seen.rate_hz and not seen.lost and SECOND_NS / seen.rate_hz > 2 * channel.tolerance_ns:
-        return f"; it comes at {seen.rate_hz:.3g} Hz, so give it that `rate_hz` in the rig"
-    return ""
 
 
 def _with_copies_marked(findings: list[Finding]) -> list[Finding]:

@@ -1,5 +1,6 @@
 """What is said about an episode after it is finished. It goes in a small file beside it."""
 
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from vitac_wm.episodes.header import Outcome, check_outcome
 from vitac_wm.errors import VitacError
 from vitac_wm.files import write_whole
-from vitac_wm.rig.results import Result
+from vitac_wm.rig.results import Result, first_fault
 
 TRASH = ".trash"
 SUFFIX = ".labels.json"
@@ -51,9 +52,7 @@ def read_labels(episode: Path) -> Labels:
     try:
         return Labels.model_validate_json(path.read_text("utf-8-sig", "replace"))
     except ValidationError as invalid:
-        fault = invalid.errors()[0]
-        place = "".join(f"{part}: " for part in fault["loc"])
-        raise VitacError(f"{path}: {place}{fault['msg']}") from None
+        raise VitacError(f"{path}: {first_fault(invalid)}") from None
 
 
 def update_labels(episode: Path, **changes: Any) -> None:
@@ -88,5 +87,19 @@ def discard(episode: str | Path) -> Path:
     """Moves an episode and its labels to the folder's trash, which data sets leave out."""
     target = move_to_trash(_existing(episode))
     if (labels := Path(episode).with_suffix(SUFFIX)).exists():
+        labels.rename(target.with_suffix(SUFFIX))
+    return target
+
+
+def restore(discarded: str | Path) -> Path:
+    """Undoes `discard`: moves an episode and its labels out of the trash."""
+    path = Path(discarded)
+    if path.parent.name != TRASH or not os.path.lexists(path):
+        raise VitacError(f"{path} is no episode in a {TRASH} folder")
+    target = path.parent.parent / path.name
+    for taken in filter(os.path.lexists, (target, target.with_suffix(SUFFIX))):
+        raise VitacError(f"{taken} exists already; rename it, and restore again")
+    path.rename(target)
+    if (labels := path.with_suffix(SUFFIX)).exists():
         labels.rename(target.with_suffix(SUFFIX))
     return target

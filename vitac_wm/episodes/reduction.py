@@ -1,6 +1,7 @@
 """Gives up what a stream's `store` says to, the same way for recording and for live use."""
 
 from vitac_wm.episodes import codec
+from vitac_wm.episodes.align import capture_time_ns
 from vitac_wm.episodes.codec import Message
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.images import fit_image, size_of
@@ -31,9 +32,8 @@ class Reducer:
     def _is_due(self, message: Message, rate_hz: float) -> bool:
         """Keeps the frame nearest each multiple of the period, so that any two processes agree."""
         channel = self._channel
-        stamp_ns = (channel.trusts_stamp and codec.stamp_ns(message.data)) or message.received_ns
         half_frame_ns = round(SECOND_NS / (channel.rate_hz or 2 * rate_hz) / 2)
-        time_ns = stamp_ns - channel.latency_ns + half_frame_ns
+        time_ns = capture_time_ns(channel, message) - channel.latency_ns + half_frame_ns
         before_ns, self._before_ns = self._before_ns, time_ns
         slots = {ns * round(rate_hz * 1000) // (1000 * SECOND_NS) for ns in (before_ns, time_ns)}
         return len(slots) > 1 or time_ns - before_ns >= NEARLY_A_PERIOD * SECOND_NS / rate_hz

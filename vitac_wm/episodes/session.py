@@ -10,11 +10,11 @@ from typing import Any, Protocol
 
 from vitac_wm.episodes import labels
 from vitac_wm.episodes.codec import Message
-from vitac_wm.episodes.header import Header, Outcome
+from vitac_wm.episodes.header import MAX_EPISODE_S, Header, Outcome
 from vitac_wm.episodes.health import Finding, Monitor
 from vitac_wm.episodes.live_touch import LiveTouch
 from vitac_wm.episodes.spool import Spool, SpooledEpisode
-from vitac_wm.episodes.writer import MAX_EPISODE_S, TopicInfo
+from vitac_wm.episodes.writer import TopicInfo
 from vitac_wm.errors import VitacError
 from vitac_wm.progress import say
 from vitac_wm.rig import Rig, channels

@@ -1,6 +1,5 @@
 """Writes episodes on other threads, so that a slow disk never holds up the recorder's intake."""
 
-import mimetypes
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -82,8 +81,7 @@ class SpooledEpisode:
         def begin() -> None:
             self._writer = writer = EpisodeWriter(spool.folder, header)
             self._synced = spool.sync(lambda: sync_path(spool.folder))
-            for name, data in attachments.result().items():
-                writer.attach(name, mimetypes.guess_type(name)[0] or "", data)
+            writer.attach_files(attachments.result())
             writer.write_static_frames(time_ns)
 
         self._submit(begin)

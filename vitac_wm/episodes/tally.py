@@ -80,14 +80,11 @@ class Tally:
         received_ns, stamps_ns = np.asarray(seen.received_ns), np.asarray(seen.stamps_ns)
         if stamps_ns.size:
             described.skew_s = float((received_ns - stamps_ns).mean() / SECOND_NS)
-        intervals_s = np.diff(np.sort(stamps_ns if stamps_ns.size else received_ns)) / SECOND_NS
-        if intervals_s.sum() > 0:
-            described.rate_hz = float(1 / intervals_s.mean())
-            described.longest_gap_s = float(intervals_s.max())
-            if not seen.sequence and self._sharing[topic]:
-                series = seen.stamps_by_channels.values() or [seen.stamps_ns]
-                described.lost = max(seen.lost, sum(map(_estimate_lost, series)))
-                described.lost_is_estimate = True
+        described.measure_intervals(stamps_ns if stamps_ns.size else received_ns)
+        if described.rate_hz and not seen.sequence and self._sharing[topic]:
+            series = seen.stamps_by_channels.values() or [seen.stamps_ns]
+            described.lost = max(seen.lost, sum(map(_estimate_lost, series)))
+            described.lost_is_estimate = True
         return described
 
 

@@ -19,10 +19,10 @@ from vitac_wm.episodes.align import loss_marker
 from vitac_wm.episodes.codec import Message
 from vitac_wm.episodes.header import (
     HEADER_RECORD,
-    MAX_EPISODE_S,
     SUMMARY_RECORD,
     Header,
     Outcome,
+    check_length,
     check_outcome,
 )
 from vitac_wm.episodes.steps import Step, StepCodec, optical_frame
@@ -90,8 +90,7 @@ class EpisodeWriter:
             self._first_ns = message.received_ns
             if message.topic != STATIC_TRANSFORMS:
                 self.write_static_frames(message.received_ns)
-        if message.received_ns - self._first_ns > MAX_EPISODE_S * SECOND_NS:
-            raise VitacError(f"an episode may last at most {MAX_EPISODE_S} s; cut it into several")
+        check_length(message.received_ns - self._first_ns)
         if (message.topic, message.type) not in self._channel_ids:
             self.declare(message.topic, message.type, TopicInfo())
         self._tally.add(message)
@@ -116,6 +115,10 @@ class EpisodeWriter:
     def attach(self, name: str, media_type: str, data: bytes) -> None:
         self._mcap.add_attachment(0, 0, name, media_type, data)
 
+    def attach_files(self, files: Mapping[str, bytes]) -> None:
+        for name, data in files.items():
+            self.attach(name, mimetypes.guess_type(name)[0] or "", data)
+
     def flush(self) -> None:
         """All that was written now outlives the process."""
         self._mcap.flush()
@@ -125,11 +128,6 @@ class EpisodeWriter:
         os.fsync(self._file.fileno())
         # Reusing these pages is cheaper than taking new ones, and evicts nobody else's.
         os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-    def sync(self) -> None:
-        """Puts all that was written on the disk."""
-        self.flush()
-        self.sync_flushed()
 
     def abandon(self) -> None:
         """Leaves the open file for salvage, as after a write that failed."""
@@ -226,8 +224,7 @@ def write_episode(
     # A command comes just after the step before it closed, which may be after later captures.
     waiting: list[Message] = []
     with EpisodeWriter(folder, header, name) as writer:
-        for file_name, data in (attachments or {}).items():
-            writer.attach(file_name, mimetypes.guess_type(file_name)[0] or "", data)
+        writer.attach_files(attachments or {})
         index = -1
         for index, step in enumerate(steps):
             if strangers := step.observation.images.keys() - rig.streams.keys():

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from vitac_wm.episodes import Episode, Outcome
-from vitac_wm.episodes.dataset import discarded_paths, episode_paths, restore
-from vitac_wm.episodes.inspection import problems_of
-from vitac_wm.episodes.labels import TRASH, discard, labels_path, read_labels, set_outcome
+from vitac_wm.episodes.dataset import discarded_paths, episode_paths
+from vitac_wm.episodes.labels import TRASH, discard, labels_path, read_labels, restore, set_outcome
+from vitac_wm.episodes.problems import problems_of
 from vitac_wm.errors import VitacError
 
 MOST_IMAGINED_RUNS = 4
@@ -65,17 +65,17 @@ class Catalogue:
             return self._listed[key].path
 
     def imagined_from(self, key: str) -> tuple[Path, ...]:
-        """The imagined runs that start where this episode does."""
+        """The imagined runs that start where this episode does, oldest first, as in a report."""
         with self._lock:
             episode_id = self._listed[key].entry.get("id")
-            paths = [
-                found.path
+            runs = sorted(
+                (found.entry["created"], found.path)
                 for found in self._listed.values()
                 if found.entry.get("source") == "imagined"
                 and found.entry["parent"] == episode_id
                 and not found.entry["discarded"]
-            ]
-        return tuple(paths[:MOST_IMAGINED_RUNS])
+            )
+        return tuple(path for _, path in runs[:MOST_IMAGINED_RUNS])
 
     def relabel(self, key: str, outcome: Outcome | None) -> Entry:
         with self._lock:

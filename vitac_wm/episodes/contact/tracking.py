@@ -1,7 +1,6 @@
 """Finds the untouched gel among a sensor's frames, live or in an episode."""
 
 import math
-import mimetypes
 from collections import deque
 from collections.abc import Iterable
 from itertools import chain, pairwise
@@ -159,8 +158,7 @@ class ReferenceTracker:
 
     def attach(self, writer: EpisodeWriter) -> None:
         """Stores the present references in an episode. Call it once, as the episode starts."""
-        for name, data in reference_attachments(self.references).items():
-            writer.attach(name, mimetypes.guess_type(name)[0] or "", data)
+        writer.attach_files(reference_attachments(self.references))
 
 
 def find_reference(

@@ -4,6 +4,23 @@ import { fill, h } from "./dom.js";
 const LINE_COLOURS = ["#5ad1e6", "#f5b85c", "#b79cff", "#6fdc9b", "#f58fb8", "#c9d1e0"];
 const PLOT_MARGIN = 13;
 
+/** Of the steps that share a pixel, only the lowest, the highest and a gap's ends show. */
+export function visibleSteps(line, stepsPerPixel) {
+  const [steps, span] = [[], Math.max(1, Math.ceil(stepsPerPixel))];
+  for (let first = 0; first < line.length; first += span) {
+    const kept = new Set();
+    let low, high;
+    for (let step = first; step < first + span; step++) {
+      if (line[step] == null) continue;
+      if (line[step - 1] == null || line[step + 1] == null) kept.add(step);
+      if (!(line[low] <= line[step])) low = step;
+      if (!(line[high] >= line[step])) high = step;
+    }
+    if (low != null) steps.push(...[...kept.add(low).add(high)].sort((one, other) => one - other));
+  }
+  return steps;
+}
+
 export class Plot {
   /** `steps` is the width. `limit` draws a threshold. `onSeek(step)` follows a drag. */
   constructor(title, { steps, limit = null, onSeek = null }) {
@@ -74,7 +91,9 @@ export class Plot {
     let [low, high] = this.limit == null ? [Infinity, -Infinity] : [0, 1.25 * this.limit];
     for (const line of this.lines.values()) {
       for (const value of line) {
-        if (value != null) [low, high] = [Math.min(low, value), Math.max(high, value)];
+        if (value == null) continue;
+        low = Math.min(low, value);
+        high = Math.max(high, value);
       }
     }
     // Noise on a still line must not fill the plot.
@@ -100,11 +119,10 @@ export class Plot {
     [...this.lines.values()].forEach((line, index) => {
       pen.strokeStyle = LINE_COLOURS[index % LINE_COLOURS.length];
       pen.beginPath();
-      line.forEach((value, step) => {
-        if (value == null) return;
-        if (line[step - 1] == null) pen.moveTo(x(step), y(value));
-        pen.lineTo(x(step), y(value));
-      });
+      for (const step of visibleSteps(line, this.steps / this.canvas.width)) {
+        if (line[step - 1] == null) pen.moveTo(x(step), y(line[step]));
+        pen.lineTo(x(step), y(line[step]));
+      }
       pen.stroke();
     });
     Object.assign(pen, { font: "10px system-ui, sans-serif", fillStyle: "#8b94a7" });

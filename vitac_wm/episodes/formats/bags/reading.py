@@ -69,10 +69,7 @@ class Traffic:
 
     def summary(self) -> TopicSummary:
         summary = TopicSummary(messages=len(self.received_ns))
-        intervals_s = np.diff(np.sort(self.received_ns)) / SECOND_NS
-        if intervals_s.sum() > 0:
-            summary.rate_hz = float(1 / intervals_s.mean())
-            summary.longest_gap_s = float(intervals_s.max())
+        summary.measure_intervals(self.received_ns)
         if self.stamped:
             summary.skew_s = self.total_skew_ns / self.stamped / SECOND_NS
         return summary

@@ -16,6 +16,7 @@ from vitac_wm.episodes.steps import Observation, Step
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action, RobotState
+from vitac_wm.rig.results import first_fault
 
 
 class Values(BaseModel):
@@ -95,8 +96,7 @@ def read_original(root: Path, episode_index: int) -> Original | None:
     try:
         return Original.model_validate_json(path.read_bytes())
     except ValidationError as invalid:
-        fault = invalid.errors()[0]
-        reason = ": ".join(map(str, (*fault["loc"], fault["msg"])))
+        reason = first_fault(invalid)
         raise VitacError(f"{path} is damaged, or from a newer ViTac ({reason})") from None
 
 

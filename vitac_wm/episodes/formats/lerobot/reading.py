@@ -17,6 +17,7 @@ from vitac_wm.episodes import codec
 from vitac_wm.episodes.formats.lerobot import layout
 from vitac_wm.episodes.formats.video_reading import timed_frames
 from vitac_wm.errors import VitacError, unknown
+from vitac_wm.rig.results import first_fault
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 IMAGES_PER_BATCH = 16
@@ -66,8 +67,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except ValidationError as invalid:
-        fault = invalid.errors()[0]
-        raise VitacError(": ".join(map(str, (path, *fault["loc"], fault["msg"])))) from None
+        raise VitacError(f"{path}: {first_fault(invalid)}") from None
     except KeyError as error:
         raise VitacError(f"{path} lacks {error}, which a LeRobot set needs") from None
     except (pa.ArrowException, OSError, ValueError, TypeError) as error:
