@@ -48,8 +48,7 @@ def write(
     packed = {r: codec.encode_compressed(i, 1, r, 80) for r, i in images.items() if jpeg}
     step_codec = StepCodec(rig)
     with EpisodeWriter(folder, Header(rig=rig, task="t", source="demonstration")) as writer:
-        for name, data in reference_attachments(gels).items():
-            writer.attach(name, "", data)
+        writer.attach_files(reference_attachments(gels))
         for tick in range(round(seconds * state_hz)):
             time_ns = START_NS + tick * 10**9 // state_hz
             is_due = tick * camera_hz % state_hz < camera_hz
@@ -106,29 +105,34 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=10, help="of the JPEG one, 0.5 GB each")
     parser.add_argument("--seconds", type=float, default=10, help="of the raw one, 161 MB each")
     parser.add_argument("--scrubs", type=int, default=40)
+    parser.add_argument("--only", nargs="+", choices=("many", "long", "raw"))
+    parser.add_argument("--work", type=Path, help="keeps the episodes here, for the next run")
     options = parser.parse_args()
-    cases = [
-        (
+    cases = {
+        "many": (
             f"{options.episodes} episodes of the twin's sizes",
             options.episodes,
             (TWIN_SIZES, STEPS_IN_4_MB / 15, 15, 15, False),
         ),
-        (
+        "long": (
             f"{options.minutes:g} minutes of four JPEG streams up to 1280×720, state at 30 Hz",
             1,
             (LAB_SIZES, 60 * options.minutes, 15, 30, True),
         ),
-        (
+        "raw": (
             f"{options.seconds:g} s of those streams raw at 30 Hz, state at 1 kHz",
             1,
             (LAB_SIZES, options.seconds, 30, 1000, False),
         ),
-    ]
+    }
     with chromium() as browser:
-        for title, count, shape in cases:
+        for name in options.only or cases:
+            title, count, shape = cases[name]
             with TemporaryDirectory() as scratch:
-                for _ in track(range(count), "writing episodes", count):
-                    write(Path(scratch), *shape)
-                with viewing(browser, Path(scratch), title) as page:
+                folder = Path(options.work or scratch, f"{name}-{count}-{shape[1]:g}")
+                missing = count - len(list(folder.glob("*.mcap")))
+                for _ in track(range(missing), "writing episodes", missing):
+                    write(folder, *shape)
+                with viewing(browser, folder, title) as page:
                     scrub(page, options.scrubs)
     print("targets: 1,000 episodes open in 1 s; a scrub answers in 100 ms; under 300 MB")

@@ -52,6 +52,7 @@ class Screening:
         self._references: dict[str, Reference | None] = dict(stored_references(episode))
         jobs = [_own_pieces(episode, self._references), *(_pieces(row.work()) for row in predicted)]
         self._jobs, self._made, self._lock = deque(jobs), list[Piece](), threading.Lock()
+        self._drawing = threading.Lock()
 
     def describe(self) -> dict[str, Any]:
         rows = [{**r.describe(), "steps": r.steps, "boxes": r.strip.boxes} for r in self._rows]
@@ -61,18 +62,21 @@ class Screening:
         """A JPEG of the row's strip, and the roles that it lacks; None if it is still to come."""
         if not (row < len(self._rows) and step < self._rows[row].steps):
             raise VitacError("the episode has no such step")
-        strip, images = self._rows[row].strip, self._rows[row].images(step)
-        if images is None:
-            return None
-        picture = strip.draw(images, self._references if contact else {})
-        return jpeg(picture), [role for role in strip.boxes if role not in images]
+        with self._drawing:
+            strip, images = self._rows[row].strip, self._rows[row].images(step)
+            if images is None:
+                return None
+            picture = strip.draw(images, self._references if contact else {})
+            return jpeg(picture), [role for role in strip.boxes if role not in images]
 
     def work(self, known: int) -> dict[str, Any]:
         """Works for a moment, and returns the pieces after the first `known`."""
         with self._lock:
             until = time.monotonic() + WORK_S
             while self._jobs and time.monotonic() < until:
-                job = self._jobs.popleft()
+                # Beside this work, a frame would wait for the interpreter after each OpenCV call.
+                with self._drawing:
+                    job = self._jobs.popleft()
                 try:
                     piece = next(job, None)
                 except VitacError as error:

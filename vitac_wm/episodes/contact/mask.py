@@ -73,7 +73,9 @@ class Reference:
         # Smoothing the signed difference lets noise cancel, and much of a marker's shift too.
         change = np.subtract(frame, self.image, dtype=np.float32)
         smooth = cv2.blur(change, (self.smoothing_px, self.smoothing_px))
-        return np.sqrt(cv2.transform(smooth * smooth, _SUM_OF_CHANNELS))
+        # In place: for a large picture, fresh memory costs more than the arithmetic.
+        squares = cv2.transform(np.square(smooth, out=smooth), _SUM_OF_CHANNELS)
+        return np.sqrt(squares, out=squares)
 
 
 def contact_mask(image: np.ndarray, reference: Reference) -> np.ndarray:

@@ -71,9 +71,11 @@ class Review {
 
   async #play(shown, { rows, rate_hz }) {
     const address = `${EPISODES}/${shown.entry.key}`;
+    let isAwaited = false; // a frame was asked for before it was imagined
     const frameOf = (row) => async (step) => {
       const query = this.contactButton.ariaPressed === "true" ? "?contact" : "";
       const response = await request(`${address}/rows/${row}/${step}${query}`);
+      isAwaited ||= response.status === 204;
       if (response.status === 204) return { reason: "imagining…" };
       const missing = response.headers.get("Missing-Streams").split(" ");
       return { picture: await createImageBitmap(await response.blob()), missing };
@@ -89,7 +91,11 @@ class Review {
         else player.plot(piece.plots, piece.start);
       }
       [known, done] = [known + work.pieces.length, work.done];
-      if (!player.timer) player.refresh();
+      // A needless frame would hold up a scrub. In the end, contact may be known that was not.
+      if (!player.timer && (isAwaited || done)) {
+        isAwaited = false;
+        player.refresh();
+      }
     }
     player.element.classList.add("complete");
   }
