@@ -22,9 +22,9 @@ from stand_in_rig import StandInRig
 from vitac_bringup.teleop.config import read_factr
 from vitac_bringup.teleop.law import ControlLaw
 from vitac_ros import topics
-from vitac_ros.gate_link import FEEDBACK, Feedback, parse
+from vitac_ros.gate_link import FEEDBACK, Feedback
 from vitac_ros.graph import processes
-from vitac_ros.intake import Intake
+from vitac_ros.intake import Intake, parse
 from vitac_ros.triggers import TriggerClient
 from vitac_wm.rig import Rig
 from vitac_wm.rig.channels import gate_name

@@ -3,7 +3,9 @@
 import io
 import json
 import time
+import weakref
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -13,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samples import SIZES, random_steps
+from stand_in_rig import wait_until
 from vitac_bringup.rigs import load_rig
 from vitac_ros import topics
 from vitac_ros.compare.archive import Archive
@@ -34,7 +37,7 @@ POLICY = PolicyInfo(name="mine", identity="1")
 
 
 def test_a_packet_gives_its_steps_back_exactly():
-    packet, steps = Packet(kind="free", after_ns=2**61 + 1, rollout=2), random_steps(3)
+    packet, steps = Packet(kind="free", after_ns=2**60 + 1, rollout=2), random_steps(3)
     steps[1] = replace(
         steps[1], observation=replace(steps[1].observation, state=None), applied=None
     )
@@ -106,6 +109,29 @@ def test_the_table_follows_the_files(tmp_path):
     labels.set_outcome(unlabelled, "failure")
     assert (table().summary["matched"], table().summary["false_successes"]) == (2, 0.5)
     assert not matcher.trials("peg", PolicyInfo(name="mine", identity="2"))
+
+
+def test_deleted_trials_are_neither_waited_for_nor_remembered(tmp_path):
+    archive = Archive(tmp_path, "peg")
+    archive.unsaved += [judged_trial(tmp_path, "success", "SSS") for _ in range(3)]
+    kept, deleted, still_open = archive.unsaved
+    for trial in archive.unsaved:
+        trial.status.running = False
+    deleted.path.unlink()
+    still_open.path.rename(f"{still_open.path}.1234.open")
+    wait_until(lambda: archive.update("m@1", POLICY) or archive.unsaved == [still_open])
+    assert [row.episode for row in archive.table.rows] == [kept.path.name]
+
+    matcher = Matcher(tmp_path)
+    remembered = weakref.ref(matcher.trials("peg", POLICY)[0])
+    kept.path.unlink()
+    assert not matcher.trials("peg", POLICY) and remembered() is None
+
+
+def test_a_full_disk_costs_a_trial_its_verdict_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", partial(open, "/dev/full", "wb"))
+    status = judged_trial(tmp_path, "success", "SSS").status
+    assert status.verdict is None and "No space left" in status.trouble
 
 
 def test_rollouts_with_steps_missing_give_no_verdict(tmp_path):

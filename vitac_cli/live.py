@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from vitac_cli.options import AsJson, ModelName, OutFolder, PolicyName, RigName
 from vitac_cli.robot import ByKey, ExecutedSteps, Instruction, Port, Starts
+from vitac_wm.errors import require
 
 app = typer.Typer()
 
@@ -80,6 +81,7 @@ def demo(
     port: Port = None,
 ) -> None:
     """Run the whole loop on the twin: record over ROS 2, tune, and compare live."""
+    require("ros", "twin", "model")
     from vitac_ros.console.opening import Console
     from vitac_ros.demo import demo
 

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from arm_stand_ins import Operator, franka_rig, franky_sim, node_of
 from stand_in_rig import wait_until
 from vitac_bringup.rigs import load_rig
+from vitac_ros.gate_link import GateLink
 from vitac_ros.intake import Intake
 from vitac_ros.node import connect
 from vitac_ros.outlet import Outlet
@@ -193,6 +194,38 @@ def test_a_pasted_space_starts_no_trial_and_quitting_ends_one_at_once(stack, tmp
     operator.wait_for(lambda: operator.process.poll() is not None)
     (episode,) = open_dataset(operator.out)
     assert episode.summary.complete and episode.summary.steps < 20 * rig.rate_hz
+
+
+SLOW_IN_THE_MODEL = """
+import sys, time
+if "world_model" in sys.argv[0]:
+    Lower.act = lambda *_: time.sleep(600)
+"""
+
+
+@pytest.mark.long
+def test_the_arm_is_stopped_while_the_last_verdict_is_awaited(stack, tmp_path):
+    """No key is read then, so nothing else could stop it."""
+    (tmp_path / "mine.py").write_text(POLICY + SLOW_IN_THE_MODEL)
+    rig = load_rig("twin")
+    gate = GateLink(stack.enter_context(connect(rig, "onlooker")), rig, "calibration")
+    operator = Operator(
+        stack, rig, tmp_path, "pretrained", "mine:Lower", "--by-key", command="compare"
+    )
+    operator.press("", "q: quit")
+    operator.insist("e", "arm enabled")
+    operator.insist(" ", "recording: ")
+    operator.press("", "recording 2 s")
+    operator.press("\n", "unlabelled: ")
+    operator.insist("e", "arm enabled")
+    operator.wait_for(lambda: gate.poll() or (gate.feedback and gate.feedback.holder))
+    operator.press("s", "success: ")
+    labelled_ns = time.time_ns()
+    operator.wait_for(lambda: gate.poll() or gate.feedback.time_ns > labelled_ns + 2 * 10**9)
+    assert (gate.feedback.state, gate.feedback.reason) == ("disabled", "stopped by the operator")
+    assert operator.process.poll() is None and "verdict" not in operator.screen
+    operator.process.terminate()
+    operator.wait_for(lambda: operator.process.poll() is not None)
 
 
 @pytest.mark.long

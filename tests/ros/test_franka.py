@@ -15,7 +15,7 @@ import pytest
 from arm_stand_ins import SIM_START, fci_listener, franka_rig, franky_sim
 from stand_in_rig import wait_until
 from vitac_bringup.devices.franka import Franka, probe, safe_limits
-from vitac_ros.gate_link import Command
+from vitac_ros.gate_link import Command, pose_values
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import kinematics, poses
 from vitac_wm.geometry.actions import Action
@@ -130,6 +130,7 @@ def test_unsafe_settings_are_refused_before_connecting():
 
 
 def test_a_misshapen_command_is_not_a_number_to_the_gate():
-    for fields in ({"joints": [0.0]}, {"joints": [np.nan] * 7}, {"pose": []}, {"pose": [0.0] * 7}):
+    transposed = {"pose": pose_values(poses.from_rpy((0.4, 0, 0.3)).T)}
+    for fields in ({"joints": [0.0]}, {"joints": [np.nan] * 7}, transposed, {"pose": [0.0] * 7}):
         text = Command(time_ns=1, source="policy", sender="a", **fields).model_dump_json()
         assert not Command.model_validate_json(text).request().action.is_finite()

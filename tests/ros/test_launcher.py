@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -65,6 +66,60 @@ def test_children_finish_however_the_parent_ends(tmp_path, number):
         (tmp_path / "go").touch()
     wait_until(lambda: all(map(is_gone, family)))
     assert (tmp_path / "done").exists()
+
+
+TELLING = """trap 'echo stop > $0; exit' TERM; trap 'echo fault > $0; exit' HUP
+: > $0; sleep 600 & wait"""
+
+
+@pytest.mark.parametrize("ending", ["stop", "interrupt", "error", "killed keeper"])
+def test_a_child_can_tell_a_fault_from_a_stop(tmp_path, ending):
+    told = tmp_path / "told"
+    telling = Process("telling", ["sh", "-c", TELLING, str(told)])
+    with suppress(VitacError, KeyboardInterrupt), Launcher([telling]) as launcher:
+        keeper = psutil.Process(launcher._keeper.pid)
+        wait_until(lambda: len(keeper.children(recursive=True)) == 2)
+        family = keeper.children(recursive=True)
+        # A session of its own would not share the command's priority.
+        assert os.getsid(family[0].pid) == os.getsid(0)
+        if ending == "killed keeper":
+            keeper.kill()
+            wait_until(told.read_text)
+            family[1].kill()
+            launcher.wait()
+        elif ending != "stop":
+            raise VitacError() if ending == "error" else KeyboardInterrupt()
+    assert told.read_text() == ("stop\n" if ending in ("stop", "interrupt") else "fault\n")
+
+
+def test_a_spared_process_is_told_of_though_nobody_checks(tmp_path, capfd):
+    script = 'until [ -e "$0" ]; do sleep 0.02; done; kill -9 $$'
+    with Launcher([Process("console", ["sh", "-c", script, str(tmp_path / "go")])]) as launcher:
+        launcher.spare("console")
+        (tmp_path / "go").touch()
+        wait_until(lambda: "console process ended (Killed); the rig" in capfd.readouterr().err)
+        assert not launcher.is_running("console")
+        launcher.check()
+
+
+HANGS_ON_LEAVING = """
+import ctypes
+from vitac_ros import node
+from vitac_wm.errors import VitacError
+def main(own, *_):
+    own.destroy_node = ctypes.PyDLL(None).pause  # in C, with the interpreter's lock
+    raise VitacError("its cause")
+node.LONGEST_LEAVING_S = 1
+node.run("hanging", main)
+"""
+
+
+@pytest.mark.long
+def test_a_node_that_hangs_as_it_leaves_ends_with_its_cause_and_leaves_nothing(namespace):
+    argv = [sys.executable, "-c", HANGS_ON_LEAVING, small_rig(namespace).model_dump_json(), "{}"]
+    with pytest.raises(VitacError, match="its cause"), Launcher([Process("a", argv)]) as launcher:
+        wait_until(launcher.check)
+    assert not list(Path("/dev/shm").glob("*fast*"))
 
 
 def test_only_abandoned_shared_memory_is_freed(namespace):

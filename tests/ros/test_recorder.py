@@ -16,7 +16,7 @@ from vitac_wm.rig.schema import Reduction
 
 def test_episodes_from_other_peoples_drivers(stack, tmp_path, namespace):
     lab = StandInRig(stack, tmp_path, small_rig(namespace, extra_topics=["description"]))
-    lab.recorder(source="rollout", policy={"name": "mine"}, instruction="go [red]on")
+    lab.recorder(instruction="go [red]on")
     with pytest.raises(Refused, match="main is missing: nothing publishes"):
         lab.call("start")
     lab.drivers(
@@ -43,7 +43,7 @@ def test_episodes_from_other_peoples_drivers(stack, tmp_path, namespace):
 
     episode = Episode(path)
     assert (episode.outcome, episode.summary.complete) == ("success", True)
-    assert (episode.header.initial_state, episode.header.policy.name) == ({"seed": 3}, "mine")
+    assert episode.header.initial_state == {"seed": 3}
     assert not any(topic.lost for topic in episode.summary.topics.values())
     seen = next(s.observation for s in episode.steps() if len(s.observation.images) == 2)
     for image in seen.images.values():

@@ -98,6 +98,8 @@ def test_a_policys_fault_ends_the_run_with_its_cause(vitac, tmp_path, monkeypatc
         "record", "twin", "--task", "cuboid", "--policy", "mine:Policy", "--out", "out", code=1
     )
     assert result.stderr.splitlines()[-1] == "vitac: Policy.act must return a list of Action"
+    (episode,) = open_dataset("out")
+    assert not episode.summary.complete and "a fault ended it" in episode.summary.problems[-1]
 
 
 def interrupt_demo(folder, when):

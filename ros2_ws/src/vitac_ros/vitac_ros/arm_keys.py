@@ -13,6 +13,7 @@ from vitac_bringup.gate import Source
 from vitac_bringup.teleop import jog
 from vitac_ros import topics
 from vitac_ros.gate_link import GateLink, pose_from
+from vitac_ros.keys import STOP_ARM
 from vitac_ros.node import spin_until
 from vitac_wm.geometry.actions import Action
 from vitac_wm.progress import say
@@ -30,8 +31,6 @@ LONGEST_STALL_S = 1.0
 class ArmKeys:
     """`e` gives the arm to `source`. A rig without drivers has no such keys."""
 
-    STOP = "x"
-
     def __init__(
         self,
         node: Node,
@@ -45,7 +44,7 @@ class ArmKeys:
         if rig.arm.driver:
             services = {
                 "e": (gate_name(rig, topics.enable(source)), f"enable the {source}"),
-                self.STOP: (gate_name(rig, topics.STOP), "stop the arm"),
+                STOP_ARM: (gate_name(rig, topics.STOP), "stop the arm"),
                 "h": (gate_name(rig, topics.HOME), "go to the start pose"),
                 "r": (gate_name(rig, topics.RECOVER), "recover"),
             }
@@ -67,7 +66,7 @@ class ArmKeys:
     @contextmanager
     def at_hand(self) -> Iterator[None]:
         """Nothing may be enabled before the stop key works."""
-        if stop := self._clients.get(self.STOP):
+        if stop := self._clients.get(STOP_ARM):
             spin_until(self._node, stop.service_is_ready, "the arm", 120, self._check)
         with self._link.beating() if self._link and self.jogs else nullcontext():
             yield
@@ -85,8 +84,8 @@ class ArmKeys:
         return bool(self._calls)
 
     def stop(self) -> None:
-        if self.STOP in self._clients:
-            self._call(self.STOP)
+        if STOP_ARM in self._clients:
+            self._call(STOP_ARM)
 
     def update(self, keys: str, is_recording: bool) -> bool:
         """Acts on these presses, and says whether an arm in use has just had a fault."""
@@ -114,9 +113,9 @@ class ArmKeys:
         has_stalled = self._updated_s - before_s > LONGEST_STALL_S
         if has_stalled and (keys or self.may_move) and self._rig.arm.driver != "twin":
             self._say("the terminal stalled, so the arm is stopped")
-            return self.STOP
-        if self.STOP in keys:
-            return self.STOP
+            return STOP_ARM
+        if STOP_ARM in keys:
+            return STOP_ARM
         if len(set(keys)) > 1 and set(keys) & set(ONLY_ALONE):
             self._say("several keys came at once, so the arm ignores them")
             return ""

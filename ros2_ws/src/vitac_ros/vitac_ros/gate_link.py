@@ -6,19 +6,17 @@ Each message is one JSON object in a `std_msgs/String`, so that a command is nev
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 from uuid import uuid4
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 from rclpy.node import Node
 
 from vitac_bringup.gate import Request, Source, State
-from vitac_ros.intake import Intake
+from vitac_ros.intake import Intake, parse
 from vitac_ros.node import repeating
 from vitac_ros.outlet import Outlet
 from vitac_wm.episodes import codec
-from vitac_wm.episodes.codec import Message
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action
@@ -79,24 +77,16 @@ class Feedback(_Wire):
     delays_ms: list[float]
 
 
-W = TypeVar("W", bound=BaseModel)
-
-
 def pose_values(pose: np.ndarray) -> list[float]:
-    return [*pose[:3, 3], *poses.quaternion(pose)] if np.isfinite(pose).all() else []
+    """Nothing for what is no pose, which stops the arm."""
+    is_pose = np.isfinite(pose).all() and not poses.why_not_rigid(pose)
+    return [*pose[:3, 3], *poses.quaternion(pose)] if is_pose else []
 
 
 def pose_from(values: list[float]) -> np.ndarray:
     if len(values) != 7 or not 0.99 < np.linalg.norm(values[3:]) < 1.01:
         return NOT_A_POSE
     return poses.from_quaternion(values[:3], values[3:])
-
-
-def parse(kind: type[W], message: Message) -> W | None:
-    try:
-        return kind.model_validate_json(codec.deserialise(message).data)
-    except (VitacError, ValidationError, AttributeError, KeyError):
-        return None
 
 
 class GateLink:

@@ -14,8 +14,8 @@ from vitac_bringup.arm import Arm, Reading
 from vitac_bringup.gate import Gate, Source
 from vitac_ros import topics
 from vitac_ros.device_status import DeviceStatus
-from vitac_ros.gate_link import COMMAND, FEEDBACK, Command, Feedback, parse, pose_values
-from vitac_ros.intake import Intake
+from vitac_ros.gate_link import COMMAND, FEEDBACK, Command, Feedback, pose_values
+from vitac_ros.intake import Intake, parse
 from vitac_ros.outlet import Outlet
 from vitac_ros.triggers import serve
 from vitac_wm.episodes import codec

@@ -13,12 +13,14 @@ from pydantic_core import to_jsonable_python
 from vitac_bringup.devices.cameras import CAMERAS, camera_of
 from vitac_bringup.devices.robotiq import Robotiq
 from vitac_ros.launcher import Process
+from vitac_ros.topics import camera_topics
 from vitac_ros.transport import across_hosts, environment
-from vitac_wm.errors import VitacError, unknown
+from vitac_wm.errors import VitacError, require, unknown
 from vitac_wm.rig import Rig
 
 ARMS, GRIPPERS = ("franka",), ("robotiq",)
 DRIVER_NODES = ("twin", "arm", "leader", "gripper", "camera")
+EXTRAS_OF_NODE = {"twin": ("twin",), "world_model": ("model",)}
 # Long enough for a slow disk to take all that the recorder still holds.
 RECORDER_GRACE_S = 120.0
 
@@ -79,12 +81,6 @@ def camera_roles(rig: Rig) -> list[str]:
     return [role for role, stream in rig.streams.items() if stream.driver in CAMERAS]
 
 
-def camera_topics(rig: Rig, role: str) -> tuple[str, str]:
-    """Its camera info and its locked settings, beside its images. Episodes keep both."""
-    folder = rig.resolve(rig.streams[role].topic).rpartition("/")[0]
-    return f"{folder}/camera_info", f"{folder}/settings"
-
-
 def camera_process(rig: Rig, role: str) -> Process:
     camera_of(role, rig.streams[role])
     for other in camera_roles(rig):
@@ -108,6 +104,7 @@ def check_drivers(rig: Rig) -> None:
 
 
 def node_process(name: str, rig: Rig, settings: Mapping[str, Any]) -> Process:
+    require(*EXTRAS_OF_NODE.get(name, ()))
     text = json.dumps(dict(settings), default=_plain)
     argv = [sys.executable, "-m", f"vitac_ros.nodes.{name}", rig.model_dump_json(), text]
     grace_s = RECORDER_GRACE_S if name == "recorder" else Process.grace_s

@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
+from pydantic import BaseModel, ValidationError
 from rclpy.callback_groups import CallbackGroup
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
@@ -28,6 +29,16 @@ MAX_LATCHED = 100
 # A smaller step back of the clock is waited out, so that receive times keep rising.
 CLOCK_JUMP_NS = SECOND_NS // 2
 RELEASE_EVERY_BYTES = 50_000_000
+
+W = TypeVar("W", bound=BaseModel)
+
+
+def parse(kind: type[W], message: Message) -> W | None:
+    """The JSON object in a `std_msgs/String`, if it is of that kind."""
+    try:
+        return kind.model_validate_json(codec.deserialise(message).data)
+    except (VitacError, ValidationError, AttributeError, KeyError):
+        return None
 
 
 def release_freed_memory() -> None:

@@ -1,48 +1,58 @@
 """The process that starts a launcher's children, and ends them however the launcher ends.
 
-It reads its orders as one line on standard input, stops when that closes or says more, and
-reports each child's exit on standard output.
+It reads its orders as one line on standard input, stops when that closes or names a signal to stop
+with, and reports each child's exit on standard output.
+
+All stay in the launcher's session. Linux shares the CPU equally between sessions, so outside it
+neither the command's priority nor the world model's lower one would count.
 """
 
 import ctypes
-import fcntl
 import json
 import os
-import re
 import select
 import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-SHARED_MEMORY = Path("/dev/shm")
+from vitac_ros.shared_memory import free_abandoned_shared_memory
+
+#: A process that fails puts this before its one-line cause.
+CAUSE_PREFIX = "vitac: "
+#: What a child is stopped with: by someone's choice, or because the rig has failed.
+STOP, FAULT = signal.SIGTERM, signal.SIGHUP
 PR_SET_PDEATHSIG = 1
 POLL_S = 0.05
 
 
 def main() -> None:
-    launcher = os.getppid()
+    os.setpgrp()
+    launcher, ending = os.getppid(), STOP
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda caught, _: signals.append(caught))
     # Unbuffered, so that `select` sees whatever follows the orders.
-    orders = json.loads(os.fdopen(0, "rb", 0, closefd=False).readline() or "[]")
+    told = os.fdopen(0, "rb", 0, closefd=False)
+    orders = json.loads(told.readline() or "[]")
     running: dict[int, subprocess.Popen[bytes]] = {}
     try:
         for index, order in enumerate(orders):
             try:
                 running[index] = _start(order)
             except OSError as error:
-                os.write(order["log"], f"vitac: {error}\n".encode())
+                os.write(order["log"], f"{CAUSE_PREFIX}{error}\n".encode())
                 _report(index, 127)
-        while not (select.select([0], [], [], POLL_S)[0] or signals or os.getppid() != launcher):
+        while not signals and os.getppid() == launcher:
+            if select.select([told], [], [], POLL_S)[0]:
+                ending = signal.Signals(int(told.readline() or STOP))
+                break
             _reap(running)
     finally:
         for child in running.values():
-            _signal_group(child, signal.SIGTERM)
+            _signal_group(child, ending)
         asked = time.monotonic()
         while _reap(running):
             for index, child in running.items():
@@ -54,14 +64,18 @@ def main() -> None:
 
 def _start(order: dict[str, Any]) -> "subprocess.Popen[bytes]":
     prctl = ctypes.CDLL(None).prctl
+
+    def detach() -> None:
+        os.setpgrp()
+        prctl(PR_SET_PDEATHSIG, FAULT)
+
     return subprocess.Popen(
         order["argv"],
         env=os.environ | order["env"],
         stdin=subprocess.DEVNULL,
         stdout=order["log"],
         stderr=order["log"],
-        start_new_session=True,
-        preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGTERM),
+        preexec_fn=detach,
     )
 
 
@@ -83,44 +97,6 @@ def _signal_group(child: "subprocess.Popen[bytes]", number: int) -> None:
 def _report(index: int, code: int) -> None:
     with suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), f"{index} {code}\n".encode())
-
-
-def free_abandoned_shared_memory() -> None:
-    """Fast DDS's owner of a segment or port holds a lock beside it, and its peers map it."""
-    names = [path.name for path in SHARED_MEMORY.iterdir()]
-    known = [name for name in names if re.fullmatch(r"fast(dds|rtps)_[0-9a-z]+", name)]
-    unowned = [n for n in known if not (_is_locked(f"{n}_el") or _is_locked(f"{n}_sl"))]
-    mapped = _mapped_files() if unowned else set()
-    for name in unowned:
-        with suppress(OSError):
-            file = (SHARED_MEMORY / name).stat()
-            # A port's name will be used again, and those who map it must then find the same one.
-            is_dead_segment = "port" not in name and f"{name}_el" in names
-            if is_dead_segment or (file.st_dev, file.st_ino) not in mapped:
-                for part in (name, f"sem.{name}_mutex", f"{name}_el", f"{name}_sl"):
-                    (SHARED_MEMORY / part).unlink(missing_ok=True)
-
-
-def _is_locked(name: str) -> bool:
-    try:
-        with (SHARED_MEMORY / name).open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)
-    return False
-
-
-def _mapped_files() -> set[tuple[int, int]]:
-    """Device and inode of the shared memory that this user's processes have mapped."""
-    mapped = set()
-    for process in Path("/proc").iterdir():
-        with suppress(OSError):
-            for line in (process / "maps").read_bytes().splitlines():
-                if b" /dev/shm/fast" in line:
-                    device, inode = line.split()[3:5]
-                    major, minor = (int(part, 16) for part in device.split(b":"))
-                    mapped.add((os.makedev(major, minor), int(inode)))
-    return mapped
 
 
 if __name__ == "__main__":

@@ -13,11 +13,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from vitac_ros import keeper
+from vitac_ros.shared_memory import SHARED_MEMORY
 from vitac_wm.errors import VitacError
 from vitac_wm.progress import say
-
-#: A process that fails puts this before its one-line cause.
-CAUSE_PREFIX = "vitac: "
 
 
 @dataclass(frozen=True)
@@ -29,10 +27,12 @@ class Process:
 
 
 class _Log:
-    """A child's output. It is a file, since a pipe would block the child or break under it."""
+    """A child's output. It is a file, since a pipe would block the child or break under it, and in
+    memory, so that a child can tell of a full disk.
+    """
 
     def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        self.file = tempfile.TemporaryFile(dir=SHARED_MEMORY)  # noqa: SIM115
         self.cause = self.last_line = ""
         self._offset = 0
 
@@ -42,19 +42,23 @@ class _Log:
         whole = new if to_the_end else new[: new.rfind(b"\n") + 1]
         self._offset += len(whole)
         for line in filter(str.strip, whole.decode(errors="replace").splitlines()):
-            if line.startswith(CAUSE_PREFIX):
-                self.cause = line.removeprefix(CAUSE_PREFIX)
+            if line.startswith(keeper.CAUSE_PREFIX):
+                self.cause = line.removeprefix(keeper.CAUSE_PREFIX)
             else:
                 self.last_line = line
-                with suppress(OSError):  # the terminal may have hung up
-                    say(line)
+                _show(line)
+
+
+def _show(line: str) -> None:
+    with suppress(OSError):  # the terminal may have hung up
+        say(line)
 
 
 class Launcher:
     """`with Launcher(processes) as launcher:`, calling `launcher.check()` now and then.
 
-    The children belong to a keeper process outside the terminal's session. So Ctrl-C reaches
-    only the launcher, and they are stopped in good order even when it is killed.
+    The children belong to a keeper process outside the terminal's process group. So Ctrl-C
+    reaches only the launcher, and they are stopped in good order even when it is killed.
     """
 
     def __init__(self, processes: Sequence[Process]) -> None:
@@ -62,10 +66,14 @@ class Launcher:
         self._codes: dict[int, int] = {}
         self._ended = threading.Event()
         self._spared: set[int] = set()
+        self._is_stopping = False
 
     def spare(self, *names: str) -> None:
-        """From now on the rest goes on without these processes, and `check` only says so."""
+        """From now on the rest goes on without these processes, and their end is only told of."""
         self._spared |= {n for n, process in enumerate(self._processes) if process.name in names}
+
+    def is_running(self, name: str) -> bool:
+        return any(p.name == name and n not in self._codes for n, p in enumerate(self._processes))
 
     def __enter__(self) -> "Launcher":
         self._logs = [_Log() for _ in self._processes]
@@ -75,22 +83,22 @@ class Launcher:
             for p, descriptor in zip(self._processes, descriptors, strict=True)
         ]
         self._keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", keeper.__file__],
+            [sys.executable, "-m", keeper.__name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
             pass_fds=descriptors,
-            start_new_session=True,
         )
         threading.Thread(target=self._follow, daemon=True).start()
         self._tell(json.dumps(orders))
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        interrupt = None
+        interrupt, self._is_stopping = None, True
+        has_failed = error_type is not None and issubclass(error_type, Exception)
         while not self._ended.is_set():
             try:
-                self._tell("stop")
+                self._tell(str(int(keeper.FAULT if has_failed else keeper.STOP)))
                 self._ended.wait()
             except KeyboardInterrupt as caught:
                 interrupt = caught
@@ -107,8 +115,6 @@ class Launcher:
         for index in list(self._codes):
             if index not in self._spared:
                 raise self._failure(index)
-            say(f"warning: {self._failure(index)}; the rig goes on without it")
-            del self._codes[index]
         if self._ended.is_set():
             raise VitacError("the process that keeps the rig's nodes was stopped")
 
@@ -144,6 +150,8 @@ class Launcher:
                         log.relay(to_the_end=index == ended)
                     if report:
                         self._codes[ended] = code
+                        if ended in self._spared and not self._is_stopping:
+                            _show(f"warning: {self._failure(ended)}; the rig goes on without it")
         finally:
             for log in self._logs:
                 log.file.close()

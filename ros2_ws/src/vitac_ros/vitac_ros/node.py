@@ -8,24 +8,25 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from hashlib import sha256
-from typing import Any
+from typing import Any, NoReturn
 
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
-from vitac_ros.keeper import free_abandoned_shared_memory
-from vitac_ros.launcher import CAUSE_PREFIX
+from vitac_ros.keeper import CAUSE_PREFIX
+from vitac_ros.shared_memory import free_abandoned_shared_memory
 from vitac_ros.transport import environment
-from vitac_wm.errors import VitacError
+from vitac_wm.errors import VitacError, missing_extra
 from vitac_wm.rig import Rig
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Python sees a signal only between waits.
 LONGEST_WAIT_S = 0.05
+LONGEST_LEAVING_S = 10
 
 
 def run(name: str, main: Callable[[Node, Rig, dict[str, Any]], object]) -> None:
@@ -44,21 +45,33 @@ def run(name: str, main: Callable[[Node, Rig, dict[str, Any]], object]) -> None:
         _on_stop_signals(lambda *_: None)
         raise KeyboardInterrupt
 
-    try:
-        _on_stop_signals(interrupt)
-        rig, settings = Rig.model_validate_json(sys.argv[1]), json.loads(sys.argv[2])
-        with connect(rig, name) as node:
+    with ExitStack() as graph:
+        try:
+            _on_stop_signals(interrupt)
+            rig, settings = Rig.model_validate_json(sys.argv[1]), json.loads(sys.argv[2])
+            node = graph.enter_context(connect(rig, name))
             _kept_alive = main(node, rig, settings)
             while True:
                 spin_once(node)
-    except KeyboardInterrupt:
-        pass
-    except (VitacError, OSError) as error:
-        sys.exit(CAUSE_PREFIX + " ".join(str(error).splitlines()))
-    except Exception:
-        # Inside rclpy's C++, the interrupt turns into other errors.
-        if not asked_to_stop:
-            raise
+        except KeyboardInterrupt:
+            pass
+        except (VitacError, OSError) as error:
+            _fail(error)
+        except ModuleNotFoundError as error:
+            _fail(missing_extra(error))
+        except Exception:
+            # Inside rclpy's C++, the interrupt turns into other errors.
+            if not asked_to_stop:
+                raise
+        finally:
+            # Its work is done. Should leaving the graph hang, the kernel ends the process.
+            _on_stop_signals(lambda *_: None)
+            signal.alarm(LONGEST_LEAVING_S)
+
+
+def _fail(error: Exception) -> NoReturn:
+    print(CAUSE_PREFIX + " ".join(str(error).splitlines()), file=sys.stderr, flush=True)
+    sys.exit(1)
 
 
 def stop_flag() -> threading.Event:

@@ -13,8 +13,8 @@ from vitac_bringup.gate import Source
 from vitac_bringup.teleop import jog
 from vitac_ros import topics
 from vitac_ros.arm_keys import ArmKeys
-from vitac_ros.gate_link import parse
-from vitac_ros.intake import Intake
+from vitac_ros.intake import Intake, parse
+from vitac_ros.keys import STOP_ARM
 from vitac_ros.launcher import Launcher
 from vitac_ros.outlet import Outlet
 from vitac_ros.status import RecorderStatus
@@ -37,7 +37,7 @@ KEYS = {
 ABORT = "abort"
 CALLS = KEYS | {ABORT: ("abort", "cut short")}
 QUIT = "q\x04"
-REPEATING = jog.MOVES + ArmKeys.STOP
+REPEATING = jog.MOVES + STOP_ARM
 # An episode that was slower to open may find someone in the arm's way by then.
 LATEST_START_S = 1.0
 REPORT_EVERY_S, NOTES_SHOWN = 0.1, 4
@@ -77,7 +77,8 @@ class Operator:
         self._presses: deque[str] = deque()
         self._notes: deque[str] = deque(maxlen=NOTES_SHOWN)
         moving = "".join(self.arm.labels) + jog.KEYS * self.arm.jogs + START * bool(trials)
-        leeway = LEEWAY_WITHOUT_AN_ARM if rig.arm.driver in ("twin", None) else 1.0
+        self.has_real_arm = rig.arm.driver not in ("twin", None)
+        leeway = 1.0 if self.has_real_arm else LEEWAY_WITHOUT_AN_ARM
         self._tabs = TabKeys("".join(KEYS), moving, REPEATING, self._tell, leeway)
         self._intake, self._outlet = Intake(node, rig, [topics.CONSOLE_KEYS]), Outlet(node)
         self._status_topic = rig.resolve(topics.OPERATOR_STATUS)
@@ -98,10 +99,10 @@ class Operator:
         if self._heard_s != self.recorder.heard_s:
             self._heard_s = self.recorder.heard_s
             self._is_recording = self.recorder.own["state"] == "recording"
-        if ArmKeys.STOP in typed:
+        if STOP_ARM in typed:
             self._tabs.stopped(time.monotonic())
         words = list(filter(None, (parse(Word, message) for message in self._intake.drain())))
-        self._was_stopped |= ArmKeys.STOP in (*typed, *(word.key for word in words))
+        self._was_stopped |= STOP_ARM in (*typed, *(word.key for word in words))
         may_move = self.arm.may_move or self.arm.awaits_reply
         self._take(typed + self._tabs.pressed(words, may_move, time.monotonic()))
         self._hear_replies()

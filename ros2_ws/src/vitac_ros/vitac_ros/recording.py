@@ -62,16 +62,15 @@ def attend(rig: Rig, graph: Sequence[Process], folder: Path, trials: int = 0) ->
 @contextmanager
 def running(rig: Rig, graph: Sequence[Process]) -> Iterator[tuple[Node, Launcher]]:
     """From when a policy and a model are ready. The model may then fail, and the rest goes on."""
-    names = {process.name for process in graph}
     with connect(rig, "operator") as node, Launcher(graph) as launcher:
         saved = TriggerClient(node, topics.COMPARE_SAVED, launcher.check)
         stop = TriggerClient(node, "recorder/stop", launcher.check)
         for name, ready in (("policy", topics.POLICY_READY), ("compare", topics.COMPARE_READY)):
-            if name in names:
+            if any(process.name == name for process in graph):
                 TriggerClient(node, ready, launcher.check).call_until_accepted(START_UP_S)
         launcher.spare(*COMPARING_NODES)
         yield node, launcher
-        if "compare" in names and saved.is_ready():
+        if launcher.is_running("compare"):
             with suppress(Refused):  # a trial that was quit must not go on through the wait
                 say(f"saved {stop.call()}, unlabelled")
             try:

@@ -11,9 +11,8 @@ from secrets import token_hex
 
 from pydantic import BaseModel
 
-from vitac_ros.keys import Presses
+from vitac_ros.keys import STOP_ARM, Presses
 
-STOP = "x"
 FRESH_S, SILENT_S = 0.5, 1.0
 
 
@@ -63,8 +62,8 @@ class TabKeys:
         keys = "".join(self._hear(word, now_s) for word in words)
         if self.in_charge and now_s - self._seen_s > self._silent_s:
             self._tell("the tab that had the arm is closed, hidden or stalled; stopping the arm")
-            keys += STOP
-        if STOP in keys:
+            keys += STOP_ARM
+        if STOP_ARM in keys:
             self.stopped(now_s)
         elif may_move:
             self._moved_s = now_s
@@ -76,8 +75,8 @@ class TabKeys:
         ticket = self._tickets.get(word.ticket, _Ticket(-inf))
         if word.tab == self.in_charge:
             self._seen_s = -inf if word.left else max(self._seen_s, ticket.issued_s)
-        if word.key == STOP:
-            return STOP
+        if word.key == STOP_ARM:
+            return STOP_ARM
         if word.key not in self._keys or not self._presses.among(word.key, now_s):
             return ""
         moves = word.key in self._moving

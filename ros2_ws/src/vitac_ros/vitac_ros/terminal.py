@@ -19,7 +19,7 @@ def run_terminal(node: Node, operator: Operator, launcher: Launcher) -> None:
     operator.wait_for_nodes()
     arm, shown = operator.arm, Text()
     line = Live(console=console, auto_refresh=False, transient=True)
-    with arm.at_hand(), keyboard(REPEATING) as keys, line:
+    with arm.at_hand(), keyboard(REPEATING, watched=operator.has_real_arm) as keys, line:
         arm_help = "   ".join(f"{key}: {words}" for key, words in arm.labels.items())
         for text in filter(None, (arm_help, jog.HELP * arm.jogs, HELP)):
             say(text)

@@ -33,6 +33,12 @@ def error_topic(role: str) -> str:
     return f"imagined/{role}/error"
 
 
+def camera_topics(rig: Rig, role: str) -> tuple[str, str]:
+    """Its camera info and its locked settings, beside its images. Episodes keep both."""
+    folder = rig.resolve(rig.streams[role].topic).removesuffix("/compressed").rpartition("/")[0]
+    return f"{folder}/camera_info", f"{folder}/settings"
+
+
 def transform_topics(rig: Rig) -> tuple[str, str]:
     """Moving and fixed. The twin's frames have a real Panda's names, so they stay apart."""
     prefix = "" if rig.arm.driver == "twin" else "/"

@@ -10,7 +10,7 @@ from vitac_ros.console.opening import USUAL_CONSOLE, Console, open_console
 from vitac_ros.graph import processes
 from vitac_ros.launcher import Process
 from vitac_ros.recording import attend, running
-from vitac_ros.triggers import Refused, TriggerClient
+from vitac_ros.triggers import TriggerClient
 from vitac_wm.episodes import Episode
 from vitac_wm.errors import VitacError
 from vitac_wm.policies import ReplayPolicy, check_policy, policy_kind
@@ -76,7 +76,7 @@ def record_rollouts(
 
 def _run_unattended(rig: Rig, graph: Sequence[Process], task: str, episodes: int) -> list[Path]:
     enable, paths = gate_name(rig, topics.enable("policy")), []
-    recorder = [f"recorder/{name}" for name in ("start", "success", "failure", "stop", "abort")]
+    recorder = [f"recorder/{name}" for name in ("start", "success", "failure", "stop")]
     with running(rig, graph) as (node, launcher):
         names = [*recorder, enable, topics.RESET, topics.OUTCOME, topics.POLICY_RUN]
         services = {name: TriggerClient(node, name, launcher.check) for name in names}
@@ -84,12 +84,8 @@ def _run_unattended(rig: Rig, graph: Sequence[Process], task: str, episodes: int
             services[topics.RESET].call()
             services[enable].call_until_accepted()
             services["recorder/start"].call_until_accepted()
-            try:
-                services[topics.POLICY_RUN].call(rig.task(task).time_limit_s + TRIAL_MARGIN_S)
-            except Refused:
-                services["recorder/abort"].call()
-                raise
+            services[topics.POLICY_RUN].call(rig.task(task).time_limit_s + TRIAL_MARGIN_S)
             outcome = services[topics.OUTCOME].call()
             paths.append(Path(services[f"recorder/{outcome or 'stop'}"].call()))
-            say(f"trial {number} of {episodes}: {outcome or 'unlabelled'}")
+            say(f"trial {number} of {episodes}: {outcome or 'unlabelled'}: {paths[-1]}")
     return paths

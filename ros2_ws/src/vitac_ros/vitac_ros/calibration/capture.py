@@ -26,7 +26,7 @@ MOST_MISSES = 20
 def capture(
     rig: Rig | str | Path,
     camera: str | None,
-    out: Path,
+    out: str | Path,
     board: Board | None,
     count: int = 20,
     move: bool = False,

@@ -24,6 +24,8 @@ SWAY_M, SWAY_RAD = 0.012, 0.05
 # Each axis has a period of its own, so that a delay cannot pass for motion along another.
 SWAY_S = np.array([1.07, 1.55, 0.84, 1.27, 0.7, 0.95])
 TAP_S = 1.9
+# A real gripper halts when its commands end, and at its slowest it needs this long to open.
+STROKE_S = 4.5
 
 
 def measure_latency(
@@ -91,7 +93,7 @@ def record_motion(
         return Action(poses.from_rpy(SWAY_M * shares[:3]) @ pose, start.gripper_m)
 
     mover.follow(tap if taps else sway, seconds)
-    mover.follow(lambda _: start, 0.2)
+    mover.follow(lambda _: start, STROKE_S if taps and watch.rig.arm.driver != "twin" else 0.2)
     return readings
 
 

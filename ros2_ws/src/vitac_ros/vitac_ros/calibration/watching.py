@@ -10,10 +10,11 @@ import numpy as np
 from rclpy.node import Node
 
 from vitac_calibration import handeye
-from vitac_ros.graph import processes
+from vitac_ros.graph import driver_processes
 from vitac_ros.intake import Intake
 from vitac_ros.launcher import Launcher
 from vitac_ros.node import connect
+from vitac_ros.topics import camera_topics
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.align import Aligner
 from vitac_wm.episodes.codec import Message
@@ -50,8 +51,7 @@ class Watch:
         self.node, self.rig, self._check = node, rig.model_copy(update={"streams": whole}), check
         self._channels = [c for c in channels(self.rig) if not c.is_command and c.kind != "wrench"]
         self._aligner, self._codec = Aligner(self.rig), StepCodec(self.rig)
-        images = {r: rig.resolve(s.topic).removesuffix("/compressed") for r, s in whole.items()}
-        self._info_topics = {r: f"{t.rpartition('/')[0]}/camera_info" for r, t in images.items()}
+        self._info_topics = {role: camera_topics(rig, role)[0] for role in roles}
         topics = {channel.topic for channel in self._channels} | set(self._info_topics.values())
         self._intake, self._began_ns = Intake(node, self.rig, topics), time.time_ns()
         self._infos: dict[str, Message] = {}
@@ -157,8 +157,7 @@ class Watch:
 def watching(rig: Rig, roles: Sequence[str]) -> Iterator[Watch]:
     """Starts the rig's own drivers, and waits until the arm and these streams are heard."""
     unled = rig.model_copy(update={"leader": None})  # it would be powered for nothing
-    graph = processes(unled, {"twin": {"task": next(iter(rig.tasks), "cuboid")}})
-    with connect(rig, "calibration") as node, Launcher(graph) as launcher:
+    with connect(rig, "calibration") as node, Launcher(driver_processes(unled)) as launcher:
         watch = Watch(node, rig, roles, launcher.check)
         watch.wait_for(lambda: True, "the rig", START_UP_S)
         with watch.stack:

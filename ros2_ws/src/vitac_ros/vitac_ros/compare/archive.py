@@ -8,11 +8,13 @@ from pathlib import Path
 from vitac_ros.compare.table import Matcher, Table
 from vitac_ros.compare.trial import LiveTrial
 from vitac_wm.episodes import PolicyInfo
-from vitac_wm.episodes.labels import TRASH
+from vitac_wm.episodes.writer import OPEN_SUFFIX
 from vitac_wm.errors import VitacError
 from vitac_wm.progress import say
 
 LOOK_EVERY_S = 0.5
+# A large folder's labels are followed more slowly, at this share of a core.
+LOOKING_SHARE, LONGEST_REST_S = 0.02, 10.0
 # On the way out, for the recorder to finish the real episode.
 LAST_WAIT_S = 3.0
 
@@ -22,7 +24,7 @@ class Archive:
         self._matcher, self._task, self.table = Matcher(folder), task, Table()
         self._worker = ThreadPoolExecutor(1, "saving")
         self._work: Future[None] = self._worker.submit(lambda: None)
-        self._looked_s = 0.0
+        self._looked_s = self._table_due_s = 0.0
         self.unsaved: list[LiveTrial] = []  # those with a verdict
 
     def update(self, model: str, policy: PolicyInfo) -> None:
@@ -33,8 +35,12 @@ class Archive:
 
     def _look(self, model: str, policy: PolicyInfo) -> None:
         settled = [trial for trial in list(self.unsaved) if _settle(trial)]
-        with suppress(VitacError):  # a label file that someone is editing
-            self.table = self._matcher.table(self._matcher.trials(self._task, policy), model)
+        if settled or time.monotonic() > self._table_due_s:
+            began_s = time.thread_time()
+            with suppress(VitacError, OSError):  # a label file that someone is editing or deleting
+                self.table = self._matcher.table(self._matcher.trials(self._task, policy), model)
+            rest_s = min(LONGEST_REST_S, (time.thread_time() - began_s) / LOOKING_SHARE)
+            self._table_due_s = time.monotonic() + rest_s
         for trial in settled:
             self.unsaved.remove(trial)
 
@@ -47,13 +53,15 @@ class Archive:
 
 
 def _settle(trial: LiveTrial) -> bool:
-    """Whether it is done with: saved, discarded, or run with no episode open."""
+    """Whether it is done with: saved, discarded, deleted, or run with no episode open."""
     if not trial.path:
         return not trial.status.running
+    # In this order, since the open file may be given its name in between.
+    is_open = any(trial.path.parent.glob(f"{trial.path.name}*{OPEN_SUFFIX}"))
     if not trial.path.exists():
-        return (trial.path.parent / TRASH / trial.path.name).exists()
+        return not (is_open or trial.status.running)
     try:
         trial.save()
-    except (VitacError, OSError) as error:
+    except (VitacError, OSError, LookupError, ValueError) as error:
         say(f"warning: the imagined runs of {trial.path.name} were not saved: {error}")
     return True

@@ -5,25 +5,31 @@ there. Every time in it is on the rig's clock.
 """
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from hashlib import sha256
-from typing import Any, Literal
-from zipfile import BadZipFile
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, PositiveInt
 
 from vitac_ros.plans import Trial
+from vitac_ros.topics import FREE
 from vitac_wm.episodes import Observation, PolicyInfo, Step, codec
 from vitac_wm.episodes.codec import Message
 from vitac_wm.episodes.labels import Verdict
 from vitac_wm.errors import VitacError
+from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action, RobotState
 from vitac_wm.geometry.images import Size
 from vitac_wm.rig import Rig
+from vitac_wm.rig.schema import SECOND_NS
 
 PACKET = "std_msgs/msg/UInt8MultiArray"
+# Within what a ROS stamp holds, also when the most steps are added.
+Time = Annotated[int, Field(ge=0, lt=(2**31 - 10**6) * SECOND_NS)]
+Steps = Annotated[int, Field(ge=0, lt=10**6)]
+Side = Annotated[int, Field(ge=1, le=8192)]
 
 
 class ModelStatus(BaseModel):
@@ -33,7 +39,7 @@ class ModelStatus(BaseModel):
     name: str  # with its digest
     host: str
     rig: str  # a digest
-    sizes: dict[str, Size]
+    sizes: dict[str, tuple[Side, Side]]
     is_ready: bool = False
     policy: PolicyInfo | None  # the one that it runs freely
     flags_surprise: bool
@@ -43,8 +49,9 @@ class ModelStatus(BaseModel):
 class StepErrors(BaseModel):
     """How one real step differs from the imagined one."""
 
-    time_ns: int
-    errors: dict[str, float]  # by role: the root mean square, in grey levels
+    time_ns: Time
+    #: By role: the root mean square, in grey levels.
+    errors: dict[str, Annotated[float, Field(ge=0, le=255)]]
     level: float | None  # of surprise; the flag is up above 1
     stream: str | None
     reason: str  # while the flag is up
@@ -54,15 +61,15 @@ class Packet(BaseModel):
     """To the model go `real`, `trial` and `plan`. The others come back."""
 
     kind: Literal["real", "trial", "plan", "shadow", "errors", "free", "verdicts"]
-    after_ns: int = 0  # the real step that a plan, a trial, or what is imagined of it starts from
-    ahead: int = 0  # how many steps after that
-    rollout: int = 0
+    after_ns: Time = 0  # the real step that a plan, a trial, or what is imagined of it starts from
+    ahead: Steps = 0  # how many steps after that
+    rollout: int = Field(0, ge=0, lt=len(FREE))
     trial: Trial | None = None
     task: str = ""
-    executed_steps: int | None = None
+    executed_steps: PositiveInt | None = None
     errors: StepErrors | None = None
     verdicts: list[Verdict] = []
-    steps: list[int] = []  # how many each judged rollout has
+    steps: list[PositiveInt] = []  # how many each judged rollout has
     trouble: str = ""  # why there are no verdicts
 
 
@@ -103,7 +110,7 @@ def unpack(message: Message) -> tuple[Packet, list[Step]]:
             number, name, field = key.split("/")
             parts[int(number)].setdefault(name, {})[field] = value if value.ndim else value.item()
         return packet, list(map(_step, parts, times))
-    except (AttributeError, BadZipFile, EOFError, LookupError, TypeError, ValueError):
+    except Exception:  # NumPy, zipfile and zlib name no one error for bytes that they refuse
         raise VitacError(f"{message.topic}: a message is no packet of this ViTac's") from None
 
 
@@ -113,3 +120,39 @@ def _step(parts: dict[str, dict[str, Any]], time_ns: int) -> Step:
         Action(**parts[name]) if name in parts else None for name in ("requested", "applied")
     )
     return Step(Observation(parts.get("images", {}), state, time_ns), *actions)
+
+
+def is_sound(packet: Packet, steps: Sequence[Step], sizes: Mapping[str, Size]) -> bool:
+    """Whether it holds all that its kind is used for, in the shapes of a model with `sizes`."""
+    has_state = len(steps) == 1 and steps[0].observation.state
+    is_whole = {
+        "real": has_state,
+        "trial": has_state and packet.trial,
+        "plan": steps and all(step.requested for step in steps),
+        "shadow": len(steps) == 1 and packet.ahead,
+        "free": len(steps) == 1,
+        "errors": packet.errors,
+        "verdicts": packet.trouble or len(packet.verdicts) == len(packet.steps) == len(FREE),
+    }
+    return bool(is_whole[packet.kind]) and all(_has_shapes(step, sizes) for step in steps)
+
+
+def _has_shapes(step: Step, sizes: Mapping[str, Size]) -> bool:
+    seen = step.observation
+    for role, image in seen.images.items():
+        if role not in sizes or not _is_array(image, "B", (*sizes[role][::-1], 3)):
+            return False
+    for part in filter(None, (seen.state, step.requested, step.applied)):
+        shapes = {"base_T_tool": (4, 4), "gripper_m": (), "wrench": (6,)}
+        for name, value in vars(part).items():
+            shape = shapes.get(name, (np.size(value),))
+            if value is not None and not _is_array(value, "fd", shape):
+                return False
+        if poses.why_not_rigid(part.base_T_tool):
+            return False
+    return isinstance(seen.time_ns, int)
+
+
+def _is_array(value: Any, types: str, shape: tuple[int, ...]) -> bool:
+    array = np.asarray(value)
+    return array.dtype.char in types and array.shape == shape and bool(np.isfinite(array).all())

@@ -33,7 +33,7 @@ class Matcher:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._opened: dict[Path, Episode] = {}
+        self._opened: dict[Path, dict[Path, Episode]] = {}  # by folder: those still in it
 
     def trials(self, task: str, policy: PolicyInfo) -> list[Episode]:
         found = self._episodes(self._folder)
@@ -48,12 +48,12 @@ class Matcher:
         return _summed(tuple(_row(trial, runs[trial.header.id]) for trial in trials))
 
     def _episodes(self, folder: Path) -> list[Episode]:
-        found = []
+        known, found = self._opened.get(folder, {}), {}
         for path in folder.glob("*.mcap"):
             with suppress(VitacError, OSError):  # damaged, or discarded just now
-                self._opened[path] = self._opened.get(path) or Episode(path)
-                found.append(self._opened[path])
-        return sorted(found, key=lambda episode: episode.header.created)
+                found[path] = known.get(path) or Episode(path)
+        self._opened[folder] = found
+        return sorted(found.values(), key=lambda episode: episode.header.created)
 
 
 def _row(trial: Episode, runs: Sequence[Episode]) -> Row:

@@ -1,10 +1,13 @@
 """One live trial as the rig's computer knows it, with its free rollouts as they come back."""
 
+import errno
 import os
 import tempfile
 import time
 import weakref
+from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 from pydantic import BaseModel
 
@@ -54,10 +57,15 @@ class LiveTrial:
         self.first: Step | None = None
         self.path: Path | None = None
         self.model = ""
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
         self._places: dict[tuple[int, int], tuple[int, int]] = {}
         self._was_surprised = False
+        self._loss = "some imagined steps were lost on their way here"
+
+    @cached_property
+    def _file(self) -> BinaryIO:
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
     def hear(self, told: Trial) -> None:
         if self.status.running and not told.running:
@@ -76,10 +84,8 @@ class LiveTrial:
 
     def note_errors(self, step: StepErrors) -> bool:
         """Whether a new surprise begins with this step."""
-        is_new, self._was_surprised = (
-            bool(step.reason) and not self._was_surprised,
-            bool(step.reason),
-        )
+        is_new = bool(step.reason) and not self._was_surprised
+        self._was_surprised = bool(step.reason)
         if is_new:
             seconds = self._seconds(step.time_ns)
             surprise = Surprise(seconds=seconds, stream=step.stream, reason=step.reason)
@@ -87,9 +93,16 @@ class LiveTrial:
         return is_new
 
     def keep_free(self, packet: Packet, message: Message) -> None:
-        if 0 <= packet.rollout < len(FREE) and 0 <= packet.ahead <= self.told.max_steps:
-            self._places[packet.rollout, packet.ahead] = len(message.data), self._file.tell()
-            self._file.write(message.data)
+        if packet.ahead > self.told.max_steps or (packet.rollout, packet.ahead) in self._places:
+            return
+        try:
+            start = self._file.tell()
+            if self._file.write(message.data) < len(message.data):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        except OSError as error:
+            self._loss = f"its imagined steps could not be kept: {error.strerror}"
+        else:
+            self._places[packet.rollout, packet.ahead] = len(message.data), start
             self.status.free_steps[packet.rollout] += 1
 
     def free_step(self, rollout: int, ahead: int) -> Step | None:
@@ -100,7 +113,7 @@ class LiveTrial:
     def note_verdicts(self, packet: Packet) -> None:
         status = self.status
         if packet.trouble or packet.steps != status.free_steps:
-            status.trouble = packet.trouble or "some imagined steps were lost on their way here"
+            status.trouble = packet.trouble or self._loss
         else:
             status.verdicts, status.verdict_s = packet.verdicts, self._seconds(time.time_ns())
             status.verdict = majority([verdict.outcome for verdict in packet.verdicts])

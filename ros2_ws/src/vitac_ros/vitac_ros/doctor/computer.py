@@ -2,17 +2,15 @@
 
 import os
 import platform
-import re
 import resource
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from vitac_ros.doctor.report import Check
-from vitac_ros.keeper import SHARED_MEMORY
+from vitac_ros.shared_memory import SHARED_MEMORY
 from vitac_wm.episodes.session import LOW_DISK_MINUTES, RESERVE_BYTES
 from vitac_wm.rig import Rig
 
@@ -48,21 +46,6 @@ def shared_memory(rig: Rig) -> Check:
         return Check("shared memory", "ok", text)
     fix = "enlarge /dev/shm (in Docker, --shm-size=1g), or most frames will be lost"
     return Check("shared memory", "failure", f"{text}; {fix}")
-
-
-def segment_bytes(publisher_id: bytes) -> int | None:
-    """The size of a Fast DDS publisher's shared memory, if it is this user's, on this computer."""
-    # Its id holds the low half of its process's id.
-    low_half = int.from_bytes(publisher_id[4:6], "little")
-    for process in Path("/proc").glob("[0-9]*"):
-        if int(process.name) & 0xFFFF == low_half:
-            with suppress(OSError):
-                for descriptor in (process / "fd").iterdir():
-                    # It holds a lock beside the segment that is its own.
-                    name = str(descriptor.readlink())
-                    if own := re.fullmatch(r"(/dev/shm/fast(dds|rtps)_[0-9a-f]+)_el", name):
-                        return Path(own[1]).stat().st_size
-    return None
 
 
 def disk(out: Path, bytes_per_s: float) -> Check:

@@ -12,11 +12,11 @@ from rclpy.node import Node
 
 from vitac_bringup.devices.cameras.feed import STARTING
 from vitac_ros import graph
-from vitac_ros.doctor.computer import segment_bytes
 from vitac_ros.doctor.report import Check
 from vitac_ros.intake import Intake
 from vitac_ros.launcher import Launcher, Process
 from vitac_ros.node import connect, spin_once
+from vitac_ros.shared_memory import segment_bytes
 from vitac_ros.status import DIAGNOSTICS
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.align import Aligner

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import time
 from typing import Any
@@ -12,13 +13,13 @@ from vitac_bringup.devices.cameras import camera_of
 from vitac_bringup.devices.cameras.camera import Frame
 from vitac_bringup.devices.cameras.feed import Feed
 from vitac_ros.device_status import DeviceStatus
-from vitac_ros.graph import camera_topics
 from vitac_ros.node import run
 from vitac_ros.outlet import Outlet
+from vitac_ros.topics import camera_topics
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.codec import Message
 from vitac_wm.episodes.steps import optical_frame
-from vitac_wm.errors import VitacError, install_hint
+from vitac_wm.errors import VitacError
 from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import Intrinsics
@@ -53,9 +54,8 @@ class CameraNode:
                 self._status.update(feed.problem, self._camera.warnings, counts | self._told)
                 time.sleep(WATCH_EVERY_S)
         failure = feed.failure
-        if isinstance(failure, ImportError):
-            fix = install_hint(str(self._stream.driver))
-            raise VitacError(f"{self._role}: its SDK does not load ({failure}); {fix}")
+        if isinstance(failure, ImportError) and not isinstance(failure, ModuleNotFoundError):
+            raise VitacError(f"{self._role}: its SDK does not load ({failure})")
         raise VitacError(f"{self._role}: {failure}") if isinstance(failure, VitacError) else failure
 
     def _publish(self, frame: Frame) -> None:
@@ -86,6 +86,7 @@ if __name__ == "__main__":
     except Stuck:
         # Under the same process id, so that the launcher and the other nodes carry on.
         say(f"{role}: its driver is stuck, and starts again")
+        signal.alarm(0)  # the limit on leaving would outlast the exec
         os.closerange(3, 4096)  # SDKs leave their devices open across an exec
         settings = json.dumps({"role": role, "resumed": True})
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:-1], settings])

@@ -15,12 +15,12 @@ from rclpy.node import Node
 
 from vitac_ros import topics
 from vitac_ros.compare.archive import Archive
+from vitac_ros.compare.link import LinkToModel
 from vitac_ros.compare.outputs import Outputs
-from vitac_ros.compare.packets import PACKET, ModelStatus, Packet, pack, rig_digest, unpack
+from vitac_ros.compare.packets import ModelStatus, Packet
 from vitac_ros.compare.status import PACE_NEWS, CompareStatus, Pace
 from vitac_ros.compare.trial import LiveTrial
-from vitac_ros.gate_link import parse
-from vitac_ros.intake import Intake
+from vitac_ros.intake import Intake, parse
 from vitac_ros.live import LiveSteps
 from vitac_ros.node import run, spin_once, stop_flag
 from vitac_ros.outlet import Outlet
@@ -36,7 +36,7 @@ from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import SECOND_NS
 
-POLL_S, REPORT_EVERY_S, SILENT_S = 0.005, 0.1, 2.0
+POLL_S, REPORT_EVERY_S = 0.005, 0.1
 STEPS_REMEMBERED = 30
 # A plan of one step cannot be imagined before it happens.
 GRACE_STEPS = 3
@@ -52,34 +52,33 @@ class Settings(BaseModel, extra="forbid"):
 class CompareNode:
     def __init__(self, node: Node, rig: Rig, settings: Settings) -> None:
         self._rig, self._task, self._live = rig, settings.task, LiveSteps(node, rig)
-        told = topics.POLICY_INFO, topics.TRIAL, PLAN_TOPIC, topics.MODEL_STATUS, topics.FROM_MODEL
-        hear = (
-            self._hear_policy,
-            self._hear_trial,
-            self._hear_plan,
-            self._hear_model,
-            self._hear_back,
-        )
-        self._hear = dict(zip(map(rig.resolve, told), hear, strict=True))
-        self._intake, self._outlet = Intake(node, rig, told), Outlet(node)
+        self._hear = {
+            rig.resolve(topics.POLICY_INFO): self._hear_policy,
+            rig.resolve(topics.TRIAL): self._hear_trial,
+            rig.resolve(PLAN_TOPIC): self._hear_plan,
+        }
+        self._intake, self._outlet = Intake(node, rig, self._hear), Outlet(node)
+        self._link = LinkToModel(node, rig)
         self._outputs, self._recorder = Outputs(node, rig), RecorderStatus(node, rig)
         self.archive = Archive(settings.out, settings.task)
-        self._outlet.declare(rig.resolve(topics.TO_MODEL), PACKET)
         self._reported = dict.fromkeys((topics.COMPARE_STATUS, topics.COMPARE_TABLE), "")
         for topic in self._reported:
             self._outlet.declare(rig.resolve(topic), codec.TEXT, latched=True)
-        self._model: ModelStatus | None = None
         self._policy: PolicyInfo | None = None
         self._trial: LiveTrial | None = None
         self._ordered: Trial | None = None
         self._steps: deque[Step] = deque(maxlen=STEPS_REMEMBERED)
         self._awaited: dict[int, int] = {}  # by a plan's stamp: the step at which it is too late
         self._shadow: list[Step] = []
-        self._heard_s = self._reported_s = -math.inf
+        self._reported_s = -math.inf
         self._pace: Pace = "starting"
         self._is_behind, self._shown = False, 0
         serve(node, topics.COMPARE_READY, self._check_ready)
         serve(node, topics.COMPARE_SAVED, self._check_saved)
+
+    @property
+    def _model(self) -> ModelStatus | None:
+        return self._link.model
 
     def _check_ready(self) -> None:
         if self._pace != "on time":
@@ -98,10 +97,12 @@ class CompareNode:
             raise VitacError("the last trial's imagined runs are not saved yet")
 
     def poll(self) -> None:
+        for received in self._link.poll(self._policy):
+            self._hear_back(*received)
         for step in self._live.poll():
             if self._model and not self._live.lacks(step.observation):
                 self._steps.append(step := self._shrunk(step, self._model))
-                self._send(Packet(kind="real"), [step])
+                self._link.send(Packet(kind="real"), [step])
         for message in self._intake.drain():
             self._hear[message.topic](message)
         now = self._rig.first_step_from(time.time_ns())
@@ -117,26 +118,8 @@ class CompareNode:
         }
         return replace(step, observation=replace(seen, images=images))
 
-    def _send(self, packet: Packet, steps: list[Step]) -> None:
-        if self._pace != "silent":
-            self._outlet.publish([pack(self._rig.resolve(topics.TO_MODEL), packet, steps)])
-
     def _hear_policy(self, message: Message) -> None:
         self._policy = parse(PolicyInfo, message)
-
-    def _hear_model(self, message: Message) -> None:
-        if not (model := parse(ModelStatus, message)):
-            raise VitacError("the world-model node is of another ViTac; install the same on both")
-        if model.rig != rig_digest(self._rig):
-            raise VitacError(f"the world model on {model.host} has another rig file; copy this one")
-        if model.policy and self._policy and not model.policy.is_same(self._policy):
-            raise VitacError(
-                f"the world model on {model.host} runs {model.policy.name!r}, which is not this "
-                f"{self._policy.name!r}; give both the same policy"
-            )
-        if model.not_free and not self._model:
-            say(f"shadow mode only: {model.not_free}")
-        self._model, self._heard_s = model, time.monotonic()
 
     def _hear_trial(self, message: Message) -> None:
         if not (told := parse(Trial, message)):
@@ -153,10 +136,11 @@ class CompareNode:
         if self._trial:
             self._trial.status.plans += 1
         steps = [Step(Observation({}, None), action) for action in chunk]
-        self._send(Packet(kind="plan", after_ns=after_ns), steps)
+        told = self._trial.told if self._trial else None
+        self._link.send(Packet(kind="plan", after_ns=after_ns, trial=told), steps)
 
-    def _hear_back(self, message: Message) -> None:
-        (packet, steps), trial = unpack(message), self._trial
+    def _hear_back(self, packet: Packet, steps: list[Step], message: Message) -> None:
+        trial = self._trial
         if packet.kind == "shadow":
             if self._awaited.pop(packet.after_ns, None):
                 self._is_behind = False
@@ -174,7 +158,7 @@ class CompareNode:
         elif trial and self._model and packet.after_ns == trial.told.first_ns:
             if packet.kind == "free":
                 trial.keep_free(packet, message)
-            elif not trial.status.verdict:
+            elif packet.kind == "verdicts" and not trial.status.verdict:
                 self._judged(trial, packet, self._model)
 
     def _judged(self, trial: LiveTrial, packet: Packet, model: ModelStatus) -> None:
@@ -197,10 +181,10 @@ class CompareNode:
         soon = range(told.first_ns, told.first_ns + SECOND_NS // 4)
         firsts = (step for step in self._steps if step.observation.time_ns in soon)
         trial.first = trial.first or next(firsts, None)
-        if trial.first and self._policy and told != self._ordered:
+        if trial.first and self._policy and told != self._ordered and not self._link.is_silent:
             self._ordered, paced = told, {"executed_steps": self._policy.executed_steps}
             order = Packet(kind="trial", after_ns=told.first_ns, trial=told, task=self._task)
-            self._send(order.model_copy(update=paced), [trial.first])
+            self._link.send(order.model_copy(update=paced), [trial.first])
         for after_ns in [ns for ns, too_late in self._awaited.items() if now > too_late]:
             del self._awaited[after_ns]
             trial.status.skipped += 1
@@ -233,7 +217,7 @@ class CompareNode:
                 self._outlet.publish_text(self._rig.resolve(topic), text)
 
     def _present_pace(self) -> Pace:
-        if self._model and time.monotonic() - self._heard_s > SILENT_S:
+        if self._link.is_silent:
             return "silent"
         if not (self._model and self._model.is_ready):
             return "starting"

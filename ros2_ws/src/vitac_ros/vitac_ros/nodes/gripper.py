@@ -17,7 +17,7 @@ from vitac_ros.topics import ACTIVATE
 from vitac_ros.triggers import serve
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.codec import Message
-from vitac_wm.errors import VitacError, install_hint
+from vitac_wm.errors import VitacError
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import SECOND_NS
 
@@ -123,11 +123,7 @@ class GripperNode:
 
 
 def main(node: Node, rig: Rig, settings: dict[str, Any]) -> None:
-    try:
-        GripperNode(node, rig, settings.get("read_only", False)).run()
-    except ModuleNotFoundError as error:
-        fix = install_hint("robotiq")
-        raise VitacError(f"the gripper needs {error.name}; {fix}") from None
+    GripperNode(node, rig, settings.get("read_only", False)).run()
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib import import_module
 from statistics import median_low
 from typing import Any
 
@@ -13,7 +14,6 @@ import numpy as np
 from pydantic import BaseModel
 from rclpy.node import Node
 
-from vitac_bringup.twin.expert import ScriptedPolicy
 from vitac_ros import topics
 from vitac_ros.gate_link import GateLink
 from vitac_ros.live import LiveSteps
@@ -27,7 +27,7 @@ from vitac_wm.geometry.actions import Action
 from vitac_wm.policies import SCRIPTED, load_policy, policy_info
 from vitac_wm.policies.pauses import PLAN_TOPIC
 from vitac_wm.rig import Rig
-from vitac_wm.rollout import ask, roll_out
+from vitac_wm.rollout import Policy, ask, roll_out
 
 LONGEST_GAP_S = 5.0
 PAUSES_REMEMBERED = 100
@@ -117,6 +117,8 @@ class PolicyNode:
         self._rig, self._settings, self._outlet = rig, settings, Outlet(node)
         self._link, self._spent_grant = link, ""
         self._policy = None if settings.policy == SCRIPTED else load_policy(settings.policy, rig)
+        if not self._policy:
+            import_module("vitac_bringup.twin.expert")  # too slow to do in the first trial
         self._info = policy_info(settings.policy, rig, settings.executed_steps, policy=self._policy)
         self._pauses: deque[int] = deque(maxlen=PAUSES_REMEMBERED)
         self._is_warm = not hasattr(self._policy, "act_together")
@@ -160,6 +162,12 @@ class PolicyNode:
     def _sites(self) -> dict[str, np.ndarray]:
         return {name: np.array(pose) for name, pose in self._truth()["sites"].items()}
 
+    def _expert(self) -> Policy:
+        from vitac_bringup.twin.expert import ScriptedPolicy  # no other policy needs MuJoCo
+
+        task, failures = self._settings.task, self._settings.failures
+        return ScriptedPolicy(task, self._truth()["seed"], failures, self._rig.rate_hz, self._sites)
+
     def _run(self) -> None:
         """On a real arm, a call that has had to wait must not start under a later enabling."""
         if self._rig.arm.driver == "twin":
@@ -184,10 +192,7 @@ class PolicyNode:
                 return first
 
     def _roll_out(self, first: Observation) -> None:
-        settings = self._settings
-        policy = self._policy or ScriptedPolicy(
-            settings.task, self._truth()["seed"], settings.failures, self._rig.rate_hz, self._sites
-        )
+        settings, policy = self._settings, self._policy or self._expert()
         first = replace(first, instruction=settings.instruction)
         max_steps = self._rig.max_steps(settings.task)
         self._trial = Trial(

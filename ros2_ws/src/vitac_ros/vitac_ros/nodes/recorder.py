@@ -2,6 +2,8 @@
 
 import json
 import os
+import signal
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -9,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import rclpy.task
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.node import Node
 from std_srvs.srv import Trigger
 
-from vitac_ros.gate_link import parse
-from vitac_ros.intake import Intake, release_freed_memory
+from vitac_ros.intake import Intake, parse, release_freed_memory
+from vitac_ros.keeper import FAULT
 from vitac_ros.node import run, spin_once, stop_flag
 from vitac_ros.status import StatusBoard
 from vitac_ros.topics import INITIAL_STATE, POLICY_INFO
@@ -32,25 +34,22 @@ from vitac_wm.rig import Rig
 FREEING_QUEUES = {"RMW_FASTRTPS_USE_QOS_FROM_XML": "1"}
 TICK_S = 0.02
 RELEASE_EVERY_S = 3.0
-TRIAL_FAULT = "a fault ended the trial"
+CUT_SHORT = "a fault ended it"
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Settings(BaseModel, extra="forbid"):
     out: str
     task: str
     instruction: str = ""  # by default the task's own
     source: Source = "demonstration"
-    policy: PolicyInfo | None = None  # of a rollout, by default as the policy node tells it
     attended: bool = False  # someone reads the warnings between episodes too
 
 
 class Recorder:
     def __init__(self, node: Node, rig: Rig, settings: Settings) -> None:
-        self._node, self._state_topic = node, rig.resolve(INITIAL_STATE)
-        self._given_policy, asks = settings.policy, settings.source == "rollout"
-        self._policy_topic = rig.resolve(POLICY_INFO) if asks and not settings.policy else None
+        self._node, self._folder = node, settings.out
+        self._state_topic = rig.resolve(INITIAL_STATE)
+        self._policy_topic = rig.resolve(POLICY_INFO) if settings.source == "rollout" else None
         told = filter(None, (self._state_topic, self._policy_topic))
         self._intake = Intake(node, rig, [*recorded_topics(rig), *told])
         self.session = session = Session(
@@ -65,7 +64,7 @@ class Recorder:
         self._replies: list[tuple[Future[Path], Any]] = []
         self._released_s = time.monotonic()
         self._serve_when_saved("recorder/stop", session.stop)
-        self._serve_when_saved("recorder/abort", lambda: session.stop(fault=TRIAL_FAULT))
+        self._serve_when_saved("recorder/abort", lambda: session.stop(fault=CUT_SHORT))
         self._serve_when_saved("recorder/success", lambda: session.label("success"))
         self._serve_when_saved("recorder/failure", lambda: session.label("failure"))
         self._serve_when_saved("recorder/discard", session.discard)
@@ -77,7 +76,7 @@ class Recorder:
 
     def _policy(self) -> PolicyInfo | None:
         told = [m for m in self._intake.latched() if m.topic == self._policy_topic]
-        policy = parse(PolicyInfo, told[-1]) if told else self._given_policy
+        policy = parse(PolicyInfo, told[-1]) if told else None
         if self._policy_topic and not policy:
             raise VitacError(f"cannot start: nothing has come on {self._policy_topic} yet")
         return policy
@@ -107,8 +106,10 @@ class Recorder:
                 self._replies.append((saving, saved))
                 await saved
                 response.message, response.success = str(saving.result()), True
-            except (VitacError, OSError) as error:
+            except VitacError as error:
                 response.message = str(error)
+            except OSError as error:
+                response.message = f"cannot write in {self._folder}: {error.strerror}"
             return response
 
         self._node.create_service(Trigger, name, reply, callback_group=ReentrantCallbackGroup())
@@ -127,12 +128,15 @@ class Recorder:
 def main(node: Node, rig: Rig, fields: dict[str, Any]) -> None:
     settings = Settings(**fields)
     salvage_folder(prepare_folder(settings.out))
-    stopping = stop_flag()
+    stopping, rig_failed = stop_flag(), threading.Event()
+    signal.signal(FAULT, lambda *_: rig_failed.set())
     recorder = Recorder(node, rig, settings)
     try:
-        while not stopping.is_set():
+        while not (stopping.is_set() or rig_failed.is_set()):
             recorder.tick()
         recorder.session.tick()
+        if rig_failed.is_set() and recorder.session.episode:
+            recorder.session.stop(fault=CUT_SHORT)
     finally:
         if path := recorder.session.close():
             say(f"saved {path}, unlabelled")

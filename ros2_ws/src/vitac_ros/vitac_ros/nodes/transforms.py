@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from rclpy.node import Node
 
-from vitac_calibration.results import flange_frame, static_transforms
+from vitac_calibration.frames import flange_frame, static_transforms
 from vitac_ros.intake import Intake
 from vitac_ros.node import run, spin_once
 from vitac_ros.outlet import Outlet

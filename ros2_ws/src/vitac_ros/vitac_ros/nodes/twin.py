@@ -55,7 +55,9 @@ class TwinArm:
 class TwinNode:
     def __init__(self, node: Node, rig: Rig, task: str, seed: int) -> None:
         self._node, self._rig, self._codec = node, rig, StepCodec(rig)
-        self._twin, self._seeds = Twin(rig, task), count(seed)
+        # A stream without a driver is someone else's topic.
+        own = {role: stream for role, stream in rig.streams.items() if stream.driver}
+        self._twin, self._seeds = Twin(rig.model_copy(update={"streams": own}), task), count(seed)
         self._twin.reset(seed)
         # No ramp, so that a live trial is step for step what `Twin.execute` makes of it.
         gate = Gate(rig.limits, self._twin.physics.state(), 1 / rig.rate_hz, PATIENCE_S, ramp_s=0)
@@ -112,11 +114,10 @@ class TwinNode:
     def _camera_info(self, role: str, time_ns: int) -> Message:
         stream = self._rig.streams[role]
         assert stream.intrinsics and stream.size
-        topic = f"{self._rig.resolve(stream.topic).rpartition('/')[0]}/camera_info"
         data = codec.encode_camera_info(
             stream.intrinsics, stream.size, time_ns, optical_frame(role)
         )
-        return Message(topic, codec.CAMERA_INFO, data, time_ns)
+        return Message(topics.camera_topics(self._rig, role)[0], codec.CAMERA_INFO, data, time_ns)
 
 
 def main(node: Node, rig: Rig, settings: dict[str, Any]) -> None:

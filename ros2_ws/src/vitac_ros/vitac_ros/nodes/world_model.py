@@ -7,7 +7,6 @@ import os
 import socket
 import time
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,16 +15,8 @@ from pydantic import BaseModel
 from rclpy.node import Node
 
 from vitac_ros import topics
-from vitac_ros.compare.packets import (
-    PACKET,
-    ModelStatus,
-    Packet,
-    StepErrors,
-    pack,
-    rig_digest,
-    unpack,
-)
-from vitac_ros.intake import Intake
+from vitac_ros.compare.link import LinkToRig
+from vitac_ros.compare.packets import ModelStatus, Packet, StepErrors, rig_digest
 from vitac_ros.node import repeating, run, spin_once
 from vitac_ros.outlet import Outlet
 from vitac_ros.triggers import serve
@@ -39,7 +30,6 @@ from vitac_wm.imagination.surprise import SurpriseWatch, read_thresholds
 from vitac_wm.model.checkpoint import load_model
 from vitac_wm.model.config import HORIZON
 from vitac_wm.policies import SCRIPTED, load_policy, policy_info
-from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 from vitac_wm.rollout import Policy
 
@@ -72,9 +62,8 @@ class WorldModelNode:
             flags_surprise=self._watch.thresholds is not None,
         )
         self._policy = self._free_policy(settings)
-        self._intake, self._outlet = Intake(node, rig, [topics.TO_MODEL]), Outlet(node)
-        self._topic, self._status_topic = map(rig.resolve, (topics.FROM_MODEL, topics.MODEL_STATUS))
-        self._outlet.declare(self._topic, PACKET)
+        self._link, self._outlet = LinkToRig(node, rig), Outlet(node)
+        self._status_topic = rig.resolve(topics.MODEL_STATUS)
         self._outlet.declare(self._status_topic, codec.TEXT)
         self._real: deque[Step] = deque(maxlen=STEPS_REMEMBERED)
         self._first: Observation | None = None  # of the present trial
@@ -99,7 +88,7 @@ class WorldModelNode:
         return policy
 
     def announce(self) -> None:
-        self._status.is_ready = self._is_warm and self._outlet.subscribers(self._topic) > 0
+        self._status.is_ready = self._is_warm and self._link.is_heard
         self._outlet.publish_text(self._status_topic, self._status.model_dump_json())
 
     def poll(self) -> None:
@@ -111,14 +100,13 @@ class WorldModelNode:
             except _Superseded:
                 pass
             except VitacError as error:
-                self._send(Packet(kind="verdicts", after_ns=order[0].after_ns, trouble=str(error)))
+                self._link.send(
+                    Packet(kind="verdicts", after_ns=order[0].after_ns, trouble=str(error))
+                )
 
     def _follow_rig(self) -> None:
-        for message in self._intake.drain():
-            try:
-                self._hear(*unpack(message))
-            except VitacError as error:
-                say(str(error))
+        for packet, steps, _ in self._link.packets(self._status.sizes):
+            self._hear(packet, steps)
         if self._real and not self._is_warm and (state := self._real[-1].observation.state):
             # The first calls are several times slower than the rest.
             self._imagine(self._real[-1], [state.hold()] * HORIZON)
@@ -135,6 +123,8 @@ class WorldModelNode:
             self._real += steps
         elif packet.kind == "plan":
             self._plan = packet.after_ns, [step.requested for step in steps if step.requested]
+            if packet.trial and self._first and self._first.time_ns < packet.trial.first_ns:
+                self._first = None  # this trial's first step was lost, or is yet to come
         elif packet.kind == "trial" and packet.trial:
             self._first = steps[0].observation
             is_paced = packet.trial.pause_steps is not None
@@ -157,7 +147,7 @@ class WorldModelNode:
             return
         steps = self._imagine(start, chunk)
         for ahead, step in enumerate(steps, 1):
-            self._send(Packet(kind="shadow", after_ns=after_ns, ahead=ahead), [step])
+            self._link.send(Packet(kind="shadow", after_ns=after_ns, ahead=ahead), [step])
         self._watch.expect(start.observation, [step.observation for step in steps])
         self._expected_from, self._checked, self._expected_to = after, after, after + len(steps)
 
@@ -167,7 +157,7 @@ class WorldModelNode:
                 self._checked, seen = number, step.observation
                 found = self._watch.check(number - self._expected_from, seen)
                 errors = StepErrors(time_ns=seen.time_ns, **vars(found))
-                self._send(Packet(kind="errors", errors=errors))
+                self._link.send(Packet(kind="errors", errors=errors))
 
     def _run_free(self, order: Packet, first: Step) -> None:
         assert order.trial and self._policy
@@ -175,7 +165,7 @@ class WorldModelNode:
 
         def on_step(rollout: int, step: Step) -> None:
             ahead = step.observation.step
-            self._send(about.model_copy(update={"rollout": rollout, "ahead": ahead}), [step])
+            self._link.send(about.model_copy(update={"rollout": rollout, "ahead": ahead}), [step])
             self._follow_rig()
             if self._order:
                 raise _Superseded
@@ -189,10 +179,7 @@ class WorldModelNode:
             "verdicts": [r.verdict for r in rollouts],
             "steps": [len(r.steps) for r in rollouts],
         }
-        self._send(about.model_copy(update={"kind": "verdicts", **ends}))
-
-    def _send(self, packet: Packet, steps: Sequence[Step] = ()) -> None:
-        self._outlet.publish([pack(self._topic, packet, steps)])
+        self._link.send(about.model_copy(update={"kind": "verdicts", **ends}))
 
 
 def main(node: Node, rig: Rig, fields: dict[str, Any]) -> None:
