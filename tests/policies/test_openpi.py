@@ -312,3 +312,9 @@ def test_beyond_loopback_the_server_needs_a_key_and_then_asks_for_it(served, mon
 def test_the_client_needs_no_torch():
     code = "import sys, vitac_wm.policies.openpi.client; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("address", ["ws://gpu actions=pose", "ws://gpu;actions=pose"])
+def test_settings_without_their_comma_are_not_taken_for_a_host(address):
+    with pytest.raises(VitacError, match="is no address"):
+        parse_address(address)

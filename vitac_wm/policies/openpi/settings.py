@@ -114,7 +114,8 @@ def parse_address(address: str) -> tuple[str, Settings]:
     url, *pairs = (part.strip() for part in address.split(","))
     try:
         parts = urlsplit(url)
-        is_plain = parts.hostname and parts.port != 0 and not (parts.query or parts.fragment)
+        has_more = parts.query or parts.fragment or {*" ;="} & {*parts.netloc}
+        is_plain = parts.hostname and parts.port != 0 and not has_more
     except ValueError:
         is_plain = False
     if "@" in url:
