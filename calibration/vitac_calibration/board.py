@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, ValidationError, field_validator, model_validator
 
 from vitac_wm.errors import VitacError, unknown
-from vitac_wm.rig.results import first_fault
+from vitac_wm.rig.faults import describe_fault
 from vitac_wm.rig.schema import Section
 
 DICTIONARIES = [name for name in dir(cv2.aruco) if name.startswith("DICT_")]
@@ -83,7 +83,7 @@ def board_of(
     try:
         return Board(squares=re.split("[xX×,]", squares), dictionary=dictionary, **sides)
     except ValidationError as invalid:
-        raise VitacError(f"the board: {first_fault(invalid)}") from None
+        raise VitacError(f"the board: {describe_fault(Board, invalid)[1]}") from None
 
 
 class Detector:

@@ -21,7 +21,8 @@ from vitac_wm.errors import VitacError, unknown
 from vitac_wm.files import write_whole
 from vitac_wm.geometry import poses
 from vitac_wm.rig import Rig
-from vitac_wm.rig.results import Result, first_fault, read_json
+from vitac_wm.rig.faults import describe_fault, read_json
+from vitac_wm.rig.results import Result
 from vitac_wm.rig.schema import Transform
 
 
@@ -60,7 +61,7 @@ def read_calib(path: Path, rig: Rig, role: str | None) -> Result:
             translation=[shift[a] for a in "xyz"], quaternion=[turn[a] for a in "xyzw"]
         )
     except ValidationError as invalid:
-        raise VitacError(f"{path}: {first_fault(invalid)}") from None
+        raise VitacError(f"{path}: {describe_fault(_File, invalid)[1]}") from None
     except (yaml.YAMLError, KeyError):
         raise VitacError(f"{path} is neither a result (.json) nor an easy_handeye2 file") from None
     told, on_tool = file.parameters, file.parameters.calibration_type == "eye_in_hand"

@@ -13,7 +13,7 @@ from vitac_wm.errors import VitacError, unknown
 from vitac_wm.files import write_whole
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.limits import Vector3, Vector7
-from vitac_wm.rig.results import read_json
+from vitac_wm.rig.faults import read_json
 from vitac_wm.rig.schema import Intrinsics, Role, Transform
 
 SAMPLES_FILE = "samples.json"

@@ -112,7 +112,7 @@ FAULTS = [
     (r"board size.* 27\.[789] mm", lambda f: changed(f, "camera_T_board", scaled(0.9))),
     ("do not agree", shuffled),
     ("did you mean 'intrinsics'", lambda f: f | {"intrinsic": {"k": np.eye(3).tolist()}}),
-    ("intrinsics.dist", lambda f: f | {"intrinsics": {"k": np.eye(3).tolist(), "dist": [0] * 5}}),
+    ("valid: d, k", lambda f: f | {"intrinsics": {"k": np.eye(3).tolist(), "dist": [0] * 5}}),
 ]
 
 

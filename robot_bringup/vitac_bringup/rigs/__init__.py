@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from vitac_wm.rig import Rig, read_rig
-from vitac_wm.rig.results import calibrated, read_results
+from vitac_wm.rig import Rig
+from vitac_wm.rig.results import read_calibrated_rig
 
 FOLDER = Path(__file__).parent
 
@@ -14,6 +14,4 @@ def rig_file(rig: str | Path) -> Path:
 
 def load_rig(rig: Rig | str | Path) -> Rig:
     """A rig from a file, with the calibration results beside it; the twin's for the name `twin`."""
-    if isinstance(rig, Rig):
-        return rig
-    return calibrated(read_rig(rig_file(rig)), read_results(rig_file(rig)))
+    return rig if isinstance(rig, Rig) else read_calibrated_rig(rig_file(rig))

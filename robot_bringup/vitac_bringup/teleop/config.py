@@ -9,8 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFlo
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.geometry.limits import Vector7
 from vitac_wm.rig import Rig
+from vitac_wm.rig.faults import describe_fault
 from vitac_wm.rig.schema import Section
-from vitac_wm.rig.yaml_file import MAX_FILE_BYTES, describe_fault, parse_options
+from vitac_wm.rig.yaml_file import MAX_FILE_BYTES, parse_options
 
 EIGHT = Field(min_length=8, max_length=8)
 Gain = NonNegativeFloat
