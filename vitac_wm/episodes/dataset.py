@@ -1,5 +1,7 @@
 """A data set is a folder of episodes, at any depth."""
 
+import os
+from functools import cache
 from pathlib import Path
 
 from vitac_wm.episodes.labels import TRASH, labels_path
@@ -13,12 +15,14 @@ HOW_TO_MAKE_EPISODES = "`vitac record`, `vitac simulate` and `vitac import` make
 
 def episode_paths(*places: str | Path) -> list[Path]:
     """Each finished episode once, leaving out the trash and all else that is hidden."""
-    found: dict[Path, Path] = {}
+    found: dict[str, Path] = {}
+    real_folder = cache(os.path.realpath)  # once a folder, since it looks at every part of a path
     for place in map(Path, places):
         if not place.exists():
             raise VitacError(f"no file or folder at {place}; give an episode or a folder of them")
         for path in visible_files(place, "*.mcap"):
-            found.setdefault(path.resolve(), path)
+            folder, name = os.path.split(os.path.realpath(path) if path.is_symlink() else path)
+            found.setdefault(f"{real_folder(folder)}/{name}", path)
     return list(found.values())
 
 

@@ -10,17 +10,18 @@ from vitac_wm.rig.schema import SECOND_NS
 
 
 def problems_of(episode: Episode) -> list[str]:
-    summary = episode.summary
+    summary, rig = episode.summary, episode.rig
     problems = list(summary.problems) or ["incomplete"] * (not summary.complete)
     problems += ["it has no steps"] * (not summary.steps)
     # One late step is a gap in every channel, and one problem.
     alike: dict[str, list[str]] = defaultdict(list)
-    for channel in channels(episode.rig):
+    for channel in channels(rig) if summary.gaps else ():
         if count := summary.gaps.get(channel.name):
-            cure = _cure(channel, summary.topics[channel.topic], episode.rig)
+            cure = _cure(channel, summary.topics[channel.topic], rig)
             alike[f"missing from {count} of {summary.steps} steps{cure}"].append(channel.name)
-        if channel.kind == "image" and channel.required and channel.topic not in summary.topics:
-            alike["absent throughout"].append(channel.name)
+    for role, stream in rig.streams.items():
+        if stream.required and rig.resolve(stream.topic) not in summary.topics:
+            alike["absent throughout"].append(role)
     for fault, names in alike.items():
         problems.append(f"{', '.join(names)} {'are' if names[1:] else 'is'} {fault}")
     for topic, seen in summary.topics.items():
