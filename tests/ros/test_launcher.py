@@ -128,6 +128,9 @@ def test_only_abandoned_shared_memory_is_freed(namespace):
     )
     with connect(small_rig(namespace), "bystander"):
         mapped = {m.path for m in psutil.Process().memory_maps() if "/dev/shm/fast" in m.path}
+        # As from a process that was killed while it made or removed its files.
+        for name in ("fastdds_0123abcd_el", "sem.fastdds_port1_mutex"):
+            Path("/dev/shm", name).touch()
         with pytest.raises(VitacError), Launcher([python("killed", killed)]) as launcher:
             wait_until(launcher.check)
         assert mapped and all(map(os.path.exists, mapped))

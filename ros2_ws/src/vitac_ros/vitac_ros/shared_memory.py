@@ -3,26 +3,30 @@
 import fcntl
 import os
 import re
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
 SHARED_MEMORY = Path("/dev/shm")
+FILE_NAME = re.compile(r"(?:sem\.)?(fast(?:dds|rtps)_[0-9a-z]+)(?:_el|_sl|_mutex)?")
 
 
 def free_abandoned_shared_memory() -> None:
     """Fast DDS's owner of a segment or port holds a lock beside it, and its peers map it."""
-    names = [path.name for path in SHARED_MEMORY.iterdir()]
-    known = [name for name in names if re.fullmatch(r"fast(dds|rtps)_[0-9a-z]+", name)]
-    unowned = [n for n in known if not (_is_locked(f"{n}_el") or _is_locked(f"{n}_sl"))]
+    families = defaultdict(list)
+    for path in SHARED_MEMORY.iterdir():
+        if name := FILE_NAME.fullmatch(path.name):
+            families[name[1]].append(path)
+    unowned = [n for n in families if not (_is_locked(f"{n}_el") or _is_locked(f"{n}_sl"))]
     mapped = _mapped_files() if unowned else set()
     for name in unowned:
         with suppress(OSError):
-            file = (SHARED_MEMORY / name).stat()
+            files = {(file.st_dev, file.st_ino) for file in map(Path.stat, families[name])}
             # A port's name will be used again, and those who map it must then find the same one.
-            is_dead_segment = "port" not in name and f"{name}_el" in names
-            if is_dead_segment or (file.st_dev, file.st_ino) not in mapped:
-                for part in (name, f"sem.{name}_mutex", f"{name}_el", f"{name}_sl"):
-                    (SHARED_MEMORY / part).unlink(missing_ok=True)
+            is_dead_segment = "port" not in name and SHARED_MEMORY / f"{name}_el" in families[name]
+            if is_dead_segment or not files & mapped:
+                for path in families[name]:
+                    path.unlink(missing_ok=True)
 
 
 def _is_locked(name: str) -> bool:
@@ -40,7 +44,7 @@ def _mapped_files() -> set[tuple[int, int]]:
     for process in Path("/proc").iterdir():
         with suppress(OSError):
             for line in (process / "maps").read_bytes().splitlines():
-                if b" /dev/shm/fast" in line:
+                if b" /dev/shm/" in line:
                     device, inode = line.split()[3:5]
                     major, minor = (int(part, 16) for part in device.split(b":"))
                     mapped.add((os.makedev(major, minor), int(inode)))
