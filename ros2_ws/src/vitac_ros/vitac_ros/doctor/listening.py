@@ -12,12 +12,12 @@ from rclpy.node import Node
 
 from vitac_bringup.devices.cameras.feed import STARTING
 from vitac_ros import graph
+from vitac_ros.diagnostics import DIAGNOSTICS
 from vitac_ros.doctor.report import Check
 from vitac_ros.intake import Intake
 from vitac_ros.launcher import Launcher, Process
 from vitac_ros.node import connect, spin_once
 from vitac_ros.shared_memory import segment_bytes
-from vitac_ros.status import DIAGNOSTICS
 from vitac_wm.episodes import codec
 from vitac_wm.episodes.align import Aligner
 from vitac_wm.episodes.codec import Message

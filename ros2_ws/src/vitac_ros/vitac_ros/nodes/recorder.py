@@ -19,7 +19,7 @@ from std_srvs.srv import Trigger
 from vitac_ros.intake import Intake, parse, release_freed_memory
 from vitac_ros.keeper import FAULT
 from vitac_ros.node import run, spin_once, stop_flag
-from vitac_ros.status import StatusBoard
+from vitac_ros.status_board import StatusBoard
 from vitac_ros.topics import INITIAL_STATE, POLICY_INFO
 from vitac_ros.triggers import serve
 from vitac_wm.episodes import codec
