@@ -52,9 +52,9 @@ def growth(samples: list[tuple[float, float, int]]) -> dict[str, float]:
     """From the second fifth to the last, since the first is the warming up."""
     fifths = np.array_split(np.array(samples), 5)
     medians = np.array([np.median(fifth, axis=0) for fifth in fifths])
-    _, grown_mb, new_handles = medians[-1] - medians[1]
+    _, grown_mb, new_handles = (medians[-1] - medians[1]).tolist()
     return {
-        "mb": round(medians[-1, 1], 1),
+        "mb": round(medians[-1, 1].item(), 1),
         "grown_mb": round(grown_mb, 1),
         "new_handles": new_handles,
     }

@@ -1,5 +1,6 @@
 """One `vitac` command in the soak: its keys, its words, its processes, and what it leaves."""
 
+import math
 import os
 import random
 import re
@@ -76,6 +77,8 @@ class Command:
         for line in lines:
             self.lines.append(line)
             self.ledger.hear(line)
+            if re.match(r"trial (\d+) of \1:", line):  # what follows is the report and the video
+                self._sampled_s = math.inf
         self.ledger.update()
         if self.by_key and any("q: quit" in line for line in self.lines):
             self._operate(time.monotonic())
