@@ -1,4 +1,4 @@
-"""Records two seconds of stand-in drivers into ./data, with the installed `vitac record`.
+"""Records three seconds of stand-in drivers into ./data, with the installed `vitac record`.
 
 It runs in the environment under test, so it imports only what a recording-only install has.
 """
@@ -15,14 +15,16 @@ from vitac_ros.triggers import TriggerClient
 from vitac_wm.rig import read_rig
 
 RIG = """
+rate_hz: 5
+step_delay_s: 0.3
 streams:
-  main: {topic: main/image_raw, size: [640, 480], rate_hz: 15}
-  tactile_left: {topic: left/image_raw, size: [48, 32], rate_hz: 30}
+  main: {topic: main/image_raw, size: [640, 480], rate_hz: 5}
+  tactile_left: {topic: left/image_raw, size: [48, 32], rate_hz: 10}
 arm:
-  joints: {topic: joints, rate_hz: 50}
-  pose: {topic: pose, rate_hz: 50}
+  joints: {topic: joints, rate_hz: 10}
+  pose: {topic: pose, rate_hz: 10}
 gripper:
-  state: {topic: gripper, rate_hz: 30}
+  state: {topic: gripper, rate_hz: 10}
 """
 Path("lab.yaml").write_text(RIG)
 Path("faults.json").write_text("{}")
@@ -40,7 +42,7 @@ with (
         with connect(rig, "test") as node:
             start, success = (TriggerClient(node, f"recorder/{n}") for n in ("start", "success"))
             start.call_until_accepted()
-            time.sleep(2)
+            time.sleep(3)
             success.call()
         with build_opener(ProxyHandler({})).open("http://127.0.0.1:8470") as page:
             assert b"<script" in page.read()

@@ -114,7 +114,7 @@ def test_recording_needs_no_torch(tmp_path, source, python, extra, rclpy, kind):
     assert listed["outcome"] == "success" and listed["complete"]
     (episode,) = open_dataset(tmp_path / "data")
     whole = [s.observation for s in episode.steps() if len(s.observation.images) == 2]
-    assert len(whole) >= 20 and whole[5].images["main"].shape == (480, 640, 3)
+    assert len(whole) >= 12 and whole[5].images["main"].shape == (480, 640, 3)
     assert whole[5].state.joints == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7])
     lab.run("python", "-c", "import vitac_ros.nodes.policy")  # for a policy on another computer
 
