@@ -37,15 +37,20 @@ def read_json(model: type[M], path: Path) -> M:
 
 def describe_fault(model: type[BaseModel], invalid: ValidationError) -> tuple[Place, str]:
     # A misspelt key also shows as a missing one; the misspelling is the cause.
-    fault = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-    place, given = tuple(part for part in fault["loc"] if part != "[key]"), fault["input"]
-    if fault["type"] == "extra_forbidden":
-        return place, str(unknown("key", str(place[-1]), _keys_at(model, place[:-1])))
+    for fault in invalid.errors():
+        if fault["type"] == "extra_forbidden":
+            place = fault["loc"]
+            return place, str(unknown("key", str(place[-1]), _keys_at(model, place[:-1])))
+    return invalid.errors()[0]["loc"], first_fault(invalid)
+
+
+def first_fault(invalid: ValidationError) -> str:
+    fault = invalid.errors()[0]
+    place = ".".join(str(part) for part in fault["loc"] if part != "[key]")
     reason = _PLAINER.get(fault.get("ctx", {}).get("pattern", fault["type"]), fault["msg"])
-    if place and isinstance(given, str) and fault["type"] != "value_error":
-        reason += f", not {given[:60]!r}"
-    where = ".".join(map(str, place)) + ": " * bool(place)
-    return place, where + reason.removeprefix("Value error, ")
+    if place and isinstance(fault["input"], str) and fault["type"] != "value_error":
+        reason += f", not {fault['input'][:60]!r}"
+    return f"{place}{': ' * bool(place)}{reason.removeprefix('Value error, ')}"
 
 
 def _keys_at(model: type[BaseModel], place: Place) -> list[str]:
