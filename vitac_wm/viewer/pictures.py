@@ -10,10 +10,12 @@ from vitac_wm.episodes.contact import Reference, contact_mask
 from vitac_wm.geometry.images import Box, Size, fit_image, size_of
 
 LONGEST_SIDE = 640
-RED = np.array([255, 32, 48], np.uint8)
+RED = np.array([[[255, 32, 48]]], np.uint8)
 RED_SHARE = 0.4
 # A codec's blocks are this wide, so with tiles that start on one, none bleeds into the next.
 BLOCK_PX = 16
+# Below this, colour is kept at half the resolution, which takes half the time.
+FULL_COLOUR_QUALITY = 90
 _JPEG_444 = cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444
 
 
@@ -27,10 +29,15 @@ def with_contact(image: np.ndarray, reference: Reference | None) -> np.ndarray:
     if reference is None:
         return image
     mask = contact_mask(image, _fitted(reference, size_of(image))).view(np.uint8)
-    red, marked = np.tile(RED, (*mask.shape, 1)), image.copy()
-    cv2.copyTo(red, mask, marked)
-    tinted = cv2.addWeighted(red, RED_SHARE, image, 1 - RED_SHARE, 0)
-    return cv2.copyTo(tinted, cv2.erode(mask, np.ones((3, 3), np.uint8)), marked)
+    left, top, width, height = cv2.boundingRect(mask)
+    if not width:
+        return image
+    marked, near = image.copy(), np.s_[top : top + height, left : left + width]
+    red = cv2.repeat(RED, height, width)
+    tinted = cv2.addWeighted(red, RED_SHARE, image[near], 1 - RED_SHARE, 0)
+    cv2.copyTo(red, mask[near], marked[near])
+    cv2.copyTo(tinted, cv2.erode(mask, np.ones((3, 3), np.uint8))[near], marked[near])
+    return marked
 
 
 @lru_cache(maxsize=16)
@@ -44,7 +51,7 @@ def error_of(imagined: np.ndarray, real: np.ndarray) -> float:
 
 
 def jpeg(image: np.ndarray, quality: int = 92) -> bytes:
-    options = cv2.IMWRITE_JPEG_QUALITY, quality, *_JPEG_444
+    options = cv2.IMWRITE_JPEG_QUALITY, quality, *_JPEG_444 * (quality >= FULL_COLOUR_QUALITY)
     return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()
 
 
