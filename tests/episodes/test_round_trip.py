@@ -75,7 +75,7 @@ def test_a_misspelt_label_is_refused_and_spoils_nothing(tmp_path):
         labels.set_outcome(tmp_path / "other.mcap", "failure")
     assert list(tmp_path.iterdir()) == [path]
     labels.labels_path(path).write_text('{"Outcome": "failure"}')
-    with pytest.raises(VitacError, match="json: Outcome"):
+    with pytest.raises(VitacError, match="json: unknown key 'Outcome'"):
         open_dataset(tmp_path)
 
 

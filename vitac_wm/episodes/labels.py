@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from vitac_wm.episodes.header import Outcome, check_outcome
 from vitac_wm.errors import VitacError
 from vitac_wm.files import write_whole
-from vitac_wm.rig.results import Result, first_fault
+from vitac_wm.rig.faults import read_json
+from vitac_wm.rig.results import Result
 
 TRASH = ".trash"
 SUFFIX = ".labels.json"
@@ -47,12 +48,7 @@ def labels_path(episode: Path) -> Path:
 
 def read_labels(episode: Path) -> Labels:
     path = labels_path(episode)
-    if not path.exists():
-        return Labels()
-    try:
-        return Labels.model_validate_json(path.read_text("utf-8-sig", "replace"))
-    except ValidationError as invalid:
-        raise VitacError(f"{path}: {first_fault(invalid)}") from None
+    return read_json(Labels, path) if path.exists() else Labels()
 
 
 def update_labels(episode: Path, **changes: Any) -> None:
