@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.rig import Rig
-from vitac_wm.rig.results import first_fault
+from vitac_wm.rig.faults import first_fault
 from vitac_wm.rig.schema import SECOND_NS
 
 EPISODE_VERSION = 1

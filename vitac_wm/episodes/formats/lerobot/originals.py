@@ -16,7 +16,7 @@ from vitac_wm.episodes.steps import Observation, Step
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import Action, RobotState
-from vitac_wm.rig.results import first_fault
+from vitac_wm.rig.faults import first_fault
 
 
 class Values(BaseModel):

@@ -17,7 +17,7 @@ from vitac_wm.episodes import codec
 from vitac_wm.episodes.formats.lerobot import layout
 from vitac_wm.episodes.formats.video_reading import timed_frames
 from vitac_wm.errors import VitacError, unknown
-from vitac_wm.rig.results import first_fault
+from vitac_wm.rig.faults import first_fault
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 IMAGES_PER_BATCH = 16
