@@ -38,8 +38,8 @@ from vitac_wm.evaluation.rounds import TRAINING_STEPS, improve
 from vitac_wm.files import locked_folder
 from vitac_wm.imagination.dreams import NOISE_MM, DreamSettings, dream
 from vitac_wm.imagination.judge import load_judge
-from vitac_wm.imagination.judge.storage import model_digest
 from vitac_wm.imagination.rollouts import seed_for
+from vitac_wm.model.checkpoint import model_digest
 from vitac_wm.model.config import read_config
 from vitac_wm.policies import ReplayPolicy
 from vitac_wm.policies.act.config import CONFIG_FILE

@@ -23,11 +23,10 @@ from vitac_wm.episodes import Step
 from vitac_wm.files import write_whole
 from vitac_wm.geometry.actions import Action
 from vitac_wm.imagination.departures import Departure, Departures, signals_of
-from vitac_wm.imagination.judge.storage import model_digest
 from vitac_wm.imagination.surprise import SurpriseWatch, read_thresholds
 from vitac_wm.imagination.surprise_fitting import Trial, chunks_of, fit_signals, shadowed
 from vitac_wm.imagination.thresholds import Thresholds, allowance
-from vitac_wm.model.checkpoint import load_model
+from vitac_wm.model.checkpoint import load_model, model_digest
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.progress import track
 from vitac_wm.rollout import roll_out

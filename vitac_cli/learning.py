@@ -58,6 +58,9 @@ def train(
         str | None,
         Option(metavar="0,0.05", help="Heights to reproject the wrist view at, or none."),
     ] = None,
+    layout_steps: Annotated[
+        int | None, Option(help="First learn where each task's things lie; 0 forgets it.")
+    ] = None,
     judge: Annotated[bool, Option(help="Then fit the judge and the surprise threshold.")] = True,
 ) -> None:
     """Train a world model, or tune one. The same command resumes a stopped run."""

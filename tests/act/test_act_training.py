@@ -6,9 +6,11 @@ import pytest
 from act_samples import FORCE_N, lab_rig, observation, write_demonstration
 from pressing import DEEP_M, press, write_press
 from samples import SIZES, random_steps, write_sample
-from vitac_wm.episodes import Episode, open_dataset
+from vitac_wm.episodes import Episode, Step, open_dataset
 from vitac_wm.episodes.labels import Verdict, set_outcome, update_labels
 from vitac_wm.errors import VitacError
+from vitac_wm.geometry import kinematics
+from vitac_wm.geometry.actions import Action, RobotState
 from vitac_wm.model.checkpoint import load_model
 from vitac_wm.policies.act import training
 from vitac_wm.policies.act.examples import Examples, redraw
@@ -164,15 +166,38 @@ def test_a_step_with_a_gap_is_no_example(tmp_path):
     assert np.isfinite(batch.chunk).all()
 
 
-def test_with_a_model_half_the_examples_went_through_its_autoencoder(tmp_path):
+def test_with_a_model_each_example_comes_again_as_its_autoencoder_draws_it(tmp_path):
     model, sizes = load_model("pretrained"), {"main": (96, 64)}
     episodes = [Episode(write_sample(tmp_path, random_steps(3, sizes), rig=lab_rig(sizes)))]
     cached = cache_episodes(episodes, sizes)
     examples = Examples(cached, [0], [None], ["demonstrations"])
     examples.redrawn = redraw(model, episodes, cached)
     drawn = model.reconstruct("main", np.array(cached[0].read()["frames"]["main"])[None])[0]
-    images = examples.sample(200, np.random.default_rng(0)).images["main"]
-    assert 0.4 < np.mean([any(np.array_equal(i, d) for d in drawn) for i in images]) < 0.6
+    batch, real = examples.sample(20, np.random.default_rng(0)), cached[0].read()["frames"]["main"]
+    images = batch.images["main"]
+    steps = [[np.array_equal(image, frame) for frame in real].index(True) for image in images[::2]]
+    assert np.array_equal(images[1::2], drawn[steps])
+    assert np.array_equal(batch.state[::2], batch.state[1::2])
+    assert np.array_equal(batch.chunk[::2], batch.chunk[1::2])
+
+
+def test_a_policy_shown_joint_commands_gives_joint_commands(tmp_path):
+    rig = lab_rig(joints="joint_states")
+    path = kinematics.HOME + np.outer(np.arange(12), np.full(7, 0.004))
+    tools = [kinematics.forward(joints) @ rig.arm.flange_T_tool.matrix for joints in path]
+    commands = [Action(tool, 0.04, joints) for tool, joints in zip(tools, path, strict=True)]
+    seen = [
+        replace(observation(n), state=RobotState(c.base_T_tool, 0.04, c.joints, np.zeros(6)))
+        for n, c in enumerate(commands)
+    ]
+    steps = list(map(Step, seen, commands, commands))
+    write_sample(tmp_path / "data", steps, rig=rig, instruction="go left")
+    policy = load_act(train_policy(tmp_path / "data", tmp_path / "policy", steps=40))
+    chunk = policy.act(seen[0])
+    assert len(chunk) == 12
+    for action in chunk:
+        reached = kinematics.forward(action.joints) @ rig.arm.flange_T_tool.matrix
+        assert reached == pytest.approx(action.base_T_tool, abs=1e-6)
 
 
 def test_one_demonstration_is_drawn_as_often_as_many_dreams(tmp_path):

@@ -14,7 +14,7 @@ from vitac_wm.errors import VitacError
 from vitac_wm.geometry.actions import RobotState
 from vitac_wm.imagination.judge import load_judge, plausibility
 from vitac_wm.imagination.judge.examples import without_visitors
-from vitac_wm.imagination.judge.fitting import TooFewLabels, cautious_threshold, fit_judge, split
+from vitac_wm.imagination.judge.fitting import cautious_threshold, fit_judge, split
 from vitac_wm.imagination.judge.footage import Footage, Moment
 from vitac_wm.model.config import StreamInput
 
@@ -125,7 +125,7 @@ def test_too_few_labels_are_counted(judged, labelled, tmp_path):
     for episode in failures[:3]:
         set_outcome(episode.path, None)
     write_press(data, press(SHALLOW_M), "failure", complete=False)
-    with pytest.raises(TooFewLabels, match=r"needs 3 more labelled failure$"):
+    with pytest.raises(VitacError, match=r"needs 3 more labelled failure$"):
         fit_judge(judged, [data], out=tmp_path / "model")
     assert not (tmp_path / "model").exists()
 

@@ -16,6 +16,7 @@ from vitac_wm.model import cosmos
 from vitac_wm.model.checkpoint import load_model
 from vitac_wm.model.config import PRESETS, Design, ModelConfig, StreamInput
 from vitac_wm.model.context import Context, Moment
+from vitac_wm.model.landmarks import unknown_layouts
 from vitac_wm.model.motion import COMMAND, STATE, pack
 from vitac_wm.model.tokens import from_tokens, to_tokens
 from vitac_wm.model.world_model import WorldModel
@@ -115,7 +116,9 @@ def velocity(model, latents, sigma):
     commands = np.stack([pack([step.applied for step in steps], COMMAND)] * 2)
     now = Moment({role: values[:, 0] for role, values in latents.items()}, states)
     present = {role: np.ones(2, bool) for role in latents}
-    inputs = model.inputs(Context(now, now, present, [None] * 2, np.ones(2)), commands)
+    inputs = model.inputs(
+        Context(now, now, present, [None] * 2, np.ones(2), unknown_layouts(2)), commands
+    )
     noisy = {role: to_tokens(values[:, 1:]) for role, values in latents.items()}
     clean = model.denoise(inputs, noisy | {"state": torch.randn(2, 3, 1, 80)}, sigma)["main"]
     found = (noisy["main"] - clean) / sigma[:, None, None, None]

@@ -17,7 +17,7 @@ def test_without_its_weights_lpips_is_null_and_says_why(model, tmp_path, monkeyp
     monkeypatch.setattr(perceptual, "HEADS", "absent.pth")
     scores = score(model, write_sample(tmp_path))
     assert scores["streams"]["main"]["model"]["lpips"] is None
-    assert ".[lpips]" in scores["lpips_note"]
+    assert "[lpips]" in scores["lpips_note"]
 
 
 def vgg16(pretrained):

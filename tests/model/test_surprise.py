@@ -12,7 +12,6 @@ from vitac_wm.errors import VitacError
 from vitac_wm.imagination.departures import FORCE, Departure, Departures
 from vitac_wm.imagination.surprise import SurpriseWatch, read_thresholds
 from vitac_wm.imagination.surprise_fitting import (
-    TooFewHeldOut,
     chunks_of,
     fit_signals,
     fit_surprise,
@@ -74,7 +73,7 @@ def test_it_is_fitted_to_held_out_episodes_and_tied_to_the_weights(tmp_path, mod
     write_sample(data, outcome="failure")
     model.config.trained_on = [Episode(paths[0]).header.id]
     save_model(model, folder)
-    with pytest.raises(TooFewHeldOut, match="record 1 more"):
+    with pytest.raises(VitacError, match="record 1 more"):
         fit_surprise(folder, [data])
     write_sample(data, random_steps(7), outcome=None)
     copy = fit_surprise(folder, [data], tmp_path / "copy")

@@ -11,9 +11,11 @@ from vitac_wm.episodes.labels import read_labels
 from vitac_wm.errors import VitacError
 from vitac_wm.evaluation.agreement import Trial, compare_pairs, summarise
 from vitac_wm.evaluation.evaluation_report import MOST_CLIPS, clip_of, write_evaluation_page
+from vitac_wm.files import Places, listed
 from vitac_wm.imagination.dreamer import NO_START, Dreamer
 from vitac_wm.imagination.rollouts import ROLLOUTS, Rollout, Start, in_batches, seed_for
 from vitac_wm.imagination.saving import is_dream
+from vitac_wm.policies.act.policy import ActPolicy
 from vitac_wm.progress import say, track
 from vitac_wm.rollout import check_pace
 from vitac_wm.viewer.report import Clip
@@ -30,10 +32,10 @@ class Case(NamedTuple):
 
 def evaluate(
     model: str | Path,
-    policies: Sequence[str | Path],
-    real: Sequence[str | Path] = (),
+    policies: Places,
+    real: Places = (),
     *,
-    starts: Sequence[str | Path] = (),
+    starts: Places = (),
     page: str | Path | None = None,
     keep: str | Path | None = None,
     rollouts: int = ROLLOUTS,
@@ -47,6 +49,7 @@ def evaluate(
     a `seed`, those found there or in `real` are used again, with any verdict that a person has
     overruled.
     """
+    policies, real, starts = listed(policies), listed(real), listed(starts)
     if not (real or starts):
         raise VitacError("give recorded trials with --real DIR, or only starts with --starts DIR")
     if not policies:
@@ -65,7 +68,7 @@ def evaluate(
     episodes = [*recorded.values(), *(e for key, e in laid_out.items() if key not in recorded)]
     dreamers = _load_all(model, policies, episodes)
     left_out = Counter[str]()
-    fresh = _unseen(dreamers[0], dreamers[0].judgeable(episodes, left_out), left_out)
+    fresh = _unseen(dreamers, dreamers[0].judgeable(episodes, left_out), left_out)
     mere_start = Case(None, (executed_steps, pause_s))
     cases: list[dict[Episode, Case]] = [{} for _ in dreamers]
     for episode in fresh:
@@ -120,11 +123,20 @@ def _load_all(
     return dreamers
 
 
-def _unseen(dreamer: Dreamer, episodes: Sequence[Episode], left_out: Counter[str]) -> list[Episode]:
-    judge_saw, unseen = set(dreamer.judge.config.trained_on), []
-    for episode, model_saw in zip(episodes, dreamer.model.config.has_seen(episodes), strict=True):
-        if model_saw or judge_saw & {episode.header.id, episode.header.parent}:
-            left_out[f"trained the {'model' if model_saw else 'judge'}"] += 1
+def _unseen(
+    dreamers: Sequence[Dreamer], episodes: Sequence[Episode], left_out: Counter[str]
+) -> list[Episode]:
+    policies = [d.policy for d in dreamers if isinstance(d.policy, ActPolicy)]
+    seen_by = {
+        "the model": set(dreamers[0].model.config.trained_on),
+        "the judge": set(dreamers[0].judge.config.trained_on),
+        "a policy": {one for policy in policies for one in policy.config.trained_on},
+    }
+    unseen = []
+    for episode in episodes:
+        family = {episode.header.id, episode.header.parent}
+        if learner := next((name for name, ids in seen_by.items() if ids & family), None):
+            left_out[f"trained {learner}"] += 1
         else:
             unseen.append(episode)
     return unseen

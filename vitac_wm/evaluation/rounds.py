@@ -11,7 +11,7 @@ from vitac_wm.episodes import Episode, open_dataset
 from vitac_wm.episodes.dataset import episode_paths
 from vitac_wm.errors import VitacError
 from vitac_wm.evaluation.agreement import share_with_interval
-from vitac_wm.files import locked_folder, write_whole
+from vitac_wm.files import Places, listed, locked_folder, write_whole
 from vitac_wm.imagination.dreams import DreamSettings, dream
 from vitac_wm.imagination.judge import load_judge
 from vitac_wm.imagination.rollouts import seed_for
@@ -34,10 +34,10 @@ Test = Callable[[Rig, str, str, range, Path], Sequence[bool]]
 def improve(
     model: str | Path,
     policy: str | Path,
-    data: Sequence[str | Path],
+    data: Places,
     out: str | Path,
     *,
-    starts: Sequence[str | Path] = (),
+    starts: Places = (),
     rounds: int = 2,
     steps: int = TRAINING_STEPS,
     settings: DreamSettings | None = None,
@@ -50,7 +50,8 @@ def improve(
     Dreams start where `starts` do, or else `data`. `twin_test` tests each policy if the rig is a
     twin. On a real rig, the trials that the lab has recorded in a round's folder count.
     """
-    out, settings, starts = Path(out), settings or DreamSettings(), starts or data
+    out, settings = Path(out), settings or DreamSettings()
+    data, starts = listed(data), listed(starts or data)
     if not (1 <= rounds <= MOST_ROUNDS and steps >= 1 and settings.seed >= 0):
         raise VitacError(f"rounds run from 1 to {MOST_ROUNDS}, steps from 1, and the seed from 0")
     if policy_kind(str(policy)) != "act":

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from vitac_wm.episodes import Episode, open_dataset
-from vitac_wm.episodes.contact import Reference, contact_mask, episode_references
+from vitac_wm.episodes.contact import Reference, contact_mask
 from vitac_wm.evaluation.perceptual import Distance, NoLpips, load_lpips
 from vitac_wm.evaluation.whole_episodes import score_whole_episodes
 from vitac_wm.geometry import poses
@@ -23,8 +23,9 @@ from vitac_wm.model.context import Context, Moment
 from vitac_wm.model.world_model import Prediction, WorldModel
 from vitac_wm.progress import say, track
 from vitac_wm.training.cache import cache_folder
-from vitac_wm.training.encoding import Encoding
+from vitac_wm.training.encoding import Encoding, fitted_references
 from vitac_wm.training.losses import Examples
+from vitac_wm.training.scenes import with_layouts
 from vitac_wm.training.windows import Batch, Windows
 
 STRIDE = HORIZON // 2
@@ -50,7 +51,7 @@ def score(
     if trained_on := sum(model.config.has_seen(episodes)):
         say(f"The model was trained on {trained_on} of these episodes, so its scores flatter it")
     cached = Encoding(model, as_latents=False).cache(episodes, cache_folder())
-    windows = Windows(cached, stride=stride)
+    windows = Windows(with_layouts(model, episodes, cached, closely=False), stride=stride)
     windows.say_left_out(episodes)
     try:
         distance, lpips_note = (load_lpips(), None) if lpips else (None, "it was not asked for")
@@ -102,8 +103,7 @@ def _sums(
 
     @lru_cache(maxsize=2)
     def references(episode: int) -> dict[str, Reference]:
-        found, streams = episode_references(episodes[episode], quiet=True), model.config.streams
-        return {r: ref.fit(streams[r].size) for r, ref in found.items() if ref and r in streams}
+        return fitted_references(episodes[episode], model.config.sizes)
 
     shape = len(PREDICTORS), len(episodes), HORIZON, len(SUMS)
     sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(shape))

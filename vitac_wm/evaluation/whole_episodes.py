@@ -8,12 +8,13 @@ import cv2
 import numpy as np
 
 from vitac_wm.episodes import Episode
-from vitac_wm.episodes.contact import contact_mask, episode_references
+from vitac_wm.episodes.contact import contact_mask
 from vitac_wm.geometry.images import fit_image
 from vitac_wm.imagination.replay import imagined_pairs
 from vitac_wm.metrics import SUMS, frame_sums, intervals_of, scores_of
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.progress import track
+from vitac_wm.training.encoding import fitted_references
 
 QUARTERS = 4
 
@@ -27,8 +28,7 @@ def score_whole_episodes(model: WorldModel, episodes: Sequence[Episode]) -> dict
     edges: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((QUARTERS, 2)))
     for n, episode in enumerate(track(episodes, "Imagining whole episodes", len(episodes))):
         roles = model.config.check_fits(episode.rig, episode.roles, episode.path)
-        found = episode_references(episode, quiet=True).items()
-        references = {r: ref.fit(streams[r].size) for r, ref in found if ref and r in roles}
+        references = fitted_references(episode, model.config.sizes, quiet=True)
         firsts: dict[str, np.ndarray] = {}
         for step, pair in enumerate(imagined_pairs(model, episode, roles, may_be_empty=True)):
             quarter = min(QUARTERS * step // episode.summary.steps, QUARTERS - 1)

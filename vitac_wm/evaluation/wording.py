@@ -32,13 +32,14 @@ def value_text(figures: Result, name: str) -> str:
 
 
 def interval_text(figures: Result, name: str) -> str:
-    return " to ".join(_number(name, end) for end in figures["intervals"].get(name) or ())
+    """None where the trials are all alike, since a bootstrap then knows of no doubt."""
+    low, high = figures["intervals"].get(name) or (0, 0)
+    return "" if low == high else f"{_number(name, low)} to {_number(name, high)}"
 
 
 def figure_text(figures: Result, name: str) -> str:
-    if figures[name] is None:
-        return ""
-    return f"{value_text(figures, name)} ({interval_text(figures, name)})"
+    interval = interval_text(figures, name)
+    return value_text(figures, name) + (interval and f" ({interval})")
 
 
 def left_out_text(result: Result) -> str:
@@ -120,7 +121,8 @@ def judge_text(result: Result) -> str:
 def dream_text(result: Result) -> str:
     names = "starts", "rollouts", "kept", "failed", "implausible"
     rows = [[task, *(str(of[name]) for name in names)] for task, of in result["tasks"].items()]
-    return _paragraphs(markdown_table(["task", *names], rows), left_out_text(result))
+    where = (f"The dreams are in {Path(path).parent}" for path in result["paths"][:1])
+    return _paragraphs(markdown_table(["task", *names], rows), left_out_text(result), *where)
 
 
 def rounds_text(result: Result) -> str:

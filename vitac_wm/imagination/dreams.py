@@ -14,7 +14,7 @@ from vitac_wm.episodes import Episode, open_dataset
 from vitac_wm.episodes.labels import Verdict
 from vitac_wm.episodes.writer import OPEN_SUFFIX
 from vitac_wm.errors import VitacError
-from vitac_wm.files import locked_folder, write_whole
+from vitac_wm.files import Places, listed, locked_folder, write_whole
 from vitac_wm.imagination.dreamer import NO_START, Dreamer
 from vitac_wm.imagination.judge.footage import last_move
 from vitac_wm.imagination.rollouts import Rollout, in_batches, seed_for
@@ -70,7 +70,7 @@ class Dreamt(BaseModel):
 def dream(
     model: str | Path,
     policy: str | Path,
-    starts: Sequence[str | Path],
+    starts: Places,
     out: str | Path,
     settings: DreamSettings | None = None,
     workers: int | None = None,
@@ -79,7 +79,7 @@ def dream(
     settings, out, left_out = settings or DreamSettings(), Path(out), Counter[str]()
     if workers is not None and workers < 1:
         raise VitacError(f"at least 1 worker is needed, not {workers}")
-    episodes = open_dataset(*starts)
+    episodes = open_dataset(*listed(starts))
     pause_steps_of(settings.pause_s or 0, episodes[0].rig)
     dreamer = Dreamer.load(model, policy, episodes)
     episodes = dreamer.judgeable(episodes, left_out)

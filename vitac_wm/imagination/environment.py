@@ -1,6 +1,7 @@
 """The world model as an environment, which a policy can run in as it would on the rig."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,21 +9,39 @@ from vitac_wm.episodes import Observation, Step
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.actions import Action
 from vitac_wm.geometry.images import fit_image
-from vitac_wm.geometry.limits import Limits, limit
-from vitac_wm.model import motion
+from vitac_wm.geometry.limits import Limits
+from vitac_wm.model import landmarks, motion
+from vitac_wm.model.commands import unforced
 from vitac_wm.model.config import HORIZON
 from vitac_wm.model.context import Context, Moment
+from vitac_wm.model.locator import View
 from vitac_wm.model.world_model import Prediction, WorldModel
 from vitac_wm.rig import Rig
 from vitac_wm.rollout import Turn
 
 
+@dataclass
+class Past:
+    """What a model keeps of a trial so far: how it began, and where the hand took hold."""
+
+    first: Observation
+    last_open: Action | None = None
+
+    def add(self, commands: Iterable[Action | None]) -> None:
+        open_m = self.first.state.gripper_m if self.first.state else 0.0
+        for command in filter(None, commands):
+            if not landmarks.is_closed(command.gripper_m, open_m):
+                self.last_open = command
+
+
 class Imagination:
     """Starts from a real observation, and the command that was in force there.
 
-    Requests pass `limits` as they would the gate. Without limits they count as applied already.
-    `first` is the trial's first observation, if `start` is a later one. With a `seed`, the rollout
-    is a repeatable sample; without one it is the expected future.
+    Requests pass `limits` as they would the gate, but for the force limit, which the model has
+    learnt with the rest of the physics. Without limits they count as applied already.
+
+    Give the `past` if `start` is not the trial's first observation. With a `seed`, the rollout is
+    a repeatable sample; without one it is the expected future.
     """
 
     def __init__(
@@ -33,7 +52,7 @@ class Imagination:
         limits: Limits | None = None,
         *,
         rig: Rig | None = None,
-        first: Observation | None = None,
+        past: Past | None = None,
         seed: int | None = None,
     ) -> None:
         roles = [role for role in model.config.streams if role in start.images]
@@ -46,10 +65,17 @@ class Imagination:
         self._state, self._applied = start.state, applied or start.state.hold()
         self.rng = None if seed is None else np.random.default_rng(seed)
         now = remembered = _moment(model, start, roles, rig)
-        if model.config.design.memory and first and first.state and first.images.keys() >= {*roles}:
-            remembered = _moment(model, first, roles, rig)
+        if past and past.first.state and past.first.images.keys() >= {*roles}:
+            remembered = (
+                _moment(model, past.first, roles, rig) if model.config.design.memory else now
+            )
+        else:
+            past = Past(start)
+        layout = _layout(model, past.first, remembered, rig)
+        if past.last_open:
+            layout["base_T_grasp"] = past.last_open.base_T_tool
         present = {role: np.ones(1, bool) for role in roles}
-        self.context = Context(now, remembered, present, [rig], np.ones(1))
+        self.context = Context(now, remembered, present, [rig], np.ones(1), layout)
 
     def execute(self, chunk: Sequence[Action], count: int) -> list[Step]:
         return execute_together([(self, chunk, count)])[0]
@@ -58,8 +84,10 @@ class Imagination:
         """The command in force, then a whole window: the last is held to fill it."""
         commands = [self._applied]
         for action in requested:
-            sent = self._state.sent_to(commands[-1])
-            commands.append(limit(action, sent, self._limits) if self._limits else action)
+            limits = self._limits
+            commands.append(
+                unforced(action, commands[-1], self._state, limits) if limits else action
+            )
         return commands + commands[-1:] * (1 + HORIZON - len(commands))
 
     def advance(
@@ -78,7 +106,13 @@ class Imagination:
             # Copies, or one kept picture would keep its whole batch in memory.
             images = {role: pictures[row, k].copy() for role, pictures in frames.items()}
             steps.append(Step(Observation(images, self._state, self._time_ns), action, applied[k]))
-        self.context = self.context.at(self.model.moment(prediction, frames, row, len(steps) - 1))
+        layout, done = (
+            self.context.layouts.copy(),
+            motion.pack(applied[: len(steps)], motion.COMMAND),
+        )
+        layout["base_T_grasp"] = landmarks.grasps(layout, done[None])[:, -1]
+        now = self.model.moment(prediction, frames, row, len(steps) - 1)
+        self.context = replace(self.context, now=now, layouts=layout)
         return steps
 
 
@@ -88,6 +122,15 @@ def _moment(model: WorldModel, seen: Observation, roles: list[str], rig: Rig | N
         frames = fit_image(seen.images[role], model.config.streams[role].size)[None]
         latents[role] = model.encode(model.marked(role, frames, rig, states)[None])[:, 0]
     return Moment(latents, states)
+
+
+def _layout(model: WorldModel, seen: Observation, first: Moment, rig: Rig | None) -> np.ndarray:
+    if not (model.layout and (sizes := model.layout.sizes(rig, first.latents))):
+        return landmarks.unknown_layouts(1)
+    tool = first.states["base_T_tool"][0]
+    views = [View.of(fit_image(seen.images[r], size), rig, r, tool) for r, size in sizes.items()]
+    layout = model.layout.locate(views, first.states)
+    return model.if_familiar(layout, first.states, first.latents, rig)
 
 
 def execute_together(turns: Sequence[Turn[Imagination]]) -> list[list[Step]]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from vitac_wm.episodes import Episode, Step
+from vitac_wm.episodes import Episode, Observation
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.actions import Action
-from vitac_wm.imagination.environment import Imagination
+from vitac_wm.imagination.environment import Imagination, Past
 from vitac_wm.imagination.side_by_side import Pair, write_video
 from vitac_wm.model.checkpoint import load_model
+from vitac_wm.model.commands import commanded_steps
 from vitac_wm.model.config import HORIZON
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.progress import track
@@ -44,8 +45,8 @@ def imagined_pairs(
     may_be_empty: bool = False,
 ) -> Iterator[Pair]:
     """One pair for each step. Where commands are missing, it starts again after the gap."""
-    imagination, ahead, first = None, 0, None
-    waiting: list[tuple[Step, Action]] = []
+    imagination, ahead, past = None, 0, None
+    waiting: list[tuple[Observation, Action]] = []
 
     def flush() -> Iterator[Pair]:
         if imagination and waiting:
@@ -53,13 +54,14 @@ def imagined_pairs(
             for n, ((real, _), step) in enumerate(zip(waiting, imagined, strict=True)):
                 seconds = (ahead - len(waiting) + n + 1) / model.config.rate_hz
                 caption = f"{seconds:.1f} s since the model saw a real frame"
-                yield Pair(real.observation.images, step.observation.images, caption)
+                yield Pair(real.images, step.observation.images, caption)
         waiting.clear()
 
-    for step in episode.steps(roles):
-        seen, action = step.observation, episode.action(step)
+    for seen, action in commanded_steps(episode, roles):
+        if past:
+            past.add([action])
         if imagination and action:
-            waiting.append((step, action))
+            waiting.append((seen, action))
             ahead += 1
             if len(waiting) == HORIZON or ahead == restart_every:
                 yield from flush()
@@ -70,8 +72,8 @@ def imagined_pairs(
         is_due = imagination is None or (restart_every is not None and ahead >= restart_every)
         if is_due and seen.state and len(seen.images) == len(roles):
             yield from flush()
-            imagination, ahead = Imagination(model, seen, action, rig=episode.rig, first=first), 0
-            first = first or seen
+            imagination, ahead = Imagination(model, seen, action, rig=episode.rig, past=past), 0
+            past = past or Past(seen)
     yield from flush()
-    if not (first or may_be_empty):
+    if not (past or may_be_empty):
         raise VitacError(f"{episode.path} has no step with robot state and all its streams")

@@ -1,6 +1,5 @@
 """Learns how far reality departs from a model's imagination when nothing is wrong."""
 
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -8,15 +7,14 @@ import numpy as np
 
 from vitac_wm.episodes import Episode, Observation, open_dataset
 from vitac_wm.errors import VitacError
-from vitac_wm.files import write_whole
-from vitac_wm.geometry.actions import Action
+from vitac_wm.files import Places, listed, write_whole
 from vitac_wm.imagination.departures import FLOOR, Departure
-from vitac_wm.imagination.environment import Imagination
-from vitac_wm.imagination.judge.storage import model_digest
+from vitac_wm.imagination.environment import Imagination, Past
 from vitac_wm.imagination.surprise import SurpriseWatch
 from vitac_wm.imagination.thresholds import THRESHOLDS_FILE, Thresholds, allowance
-from vitac_wm.model.checkpoint import load_model
-from vitac_wm.model.config import HORIZON, PRETRAINED, checkpoint_folder, read_config
+from vitac_wm.model.checkpoint import copy_checkpoint, folder_to_add_to, load_model, model_digest
+from vitac_wm.model.commands import Commanded, commanded_steps
+from vitac_wm.model.config import HORIZON, read_config
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.progress import say, track
 from vitac_wm.rig import Rig
@@ -29,36 +27,23 @@ FOLDS = 5
 EXPECTILE, ROUNDS, RIDGE = 0.99, 10, 1e-3
 
 Trial = Sequence[Mapping[str, Departure]]  # by step, then by signal
-Commanded = tuple[Observation, Action | None]  # with the applied command that led to it
 
 
-class TooFewHeldOut(VitacError):
-    """Not enough episodes to learn a threshold from."""
-
-
-def fit_surprise(
-    model: str | Path, data: Sequence[str | Path], out: str | Path | None = None
-) -> Path:
+def fit_surprise(model: str | Path, data: Places, out: str | Path | None = None) -> Path:
     """Writes `surprise.json` in the checkpoint's folder, or in a copy of it at `out`.
 
     It learns from the episodes in `data` that did not train the model and did not fail.
     """
-    source = checkpoint_folder(model)
-    folder = source if out is None else Path(out)
-    if folder.resolve() == PRETRAINED.resolve() or out in ("pretrained", Path("pretrained")):
-        raise VitacError("the shipped model is never changed; give --out a new folder for a copy")
-    if out is not None and folder.exists():
-        raise VitacError(f"{folder} exists already; give --out a new folder")
-    episodes, loaded = _ordinary(model, open_dataset(*data)), load_model(model)
+    folder = folder_to_add_to(model, out)
+    episodes, loaded = _ordinary(model, open_dataset(*listed(data))), load_model(model)
     trials = [
         departures_of(loaded, episode)
         for episode in track(episodes, "Learning what is surprising", len(episodes))
     ]
     if not (signals := fit_signals(trials)):
-        raise TooFewHeldOut(f"fewer than {FEWEST_EPISODES} episodes have robot state and commands")
+        raise VitacError(f"fewer than {FEWEST_EPISODES} episodes have robot state and commands")
     fitted = Thresholds(weights_digest=model_digest(model), episodes=len(trials), signals=signals)
-    if out is not None:
-        shutil.copytree(source, folder, copy_function=shutil.copyfile)
+    copy_checkpoint(model, folder)
     write_whole(folder / THRESHOLDS_FILE, fitted.model_dump_json(indent=1).encode())
     say(f"Learned the surprise threshold from {len(trials)} episodes, for {', '.join(signals)}")
     return folder
@@ -70,7 +55,7 @@ def _ordinary(model: str | Path, episodes: Sequence[Episode]) -> list[Episode]:
     seen = config.has_seen(episodes)
     kept = [e for e, was in zip(episodes, seen, strict=True) if not was and e.outcome != "failure"]
     if len(kept) < FEWEST_EPISODES:
-        raise TooFewHeldOut(
+        raise VitacError(
             f"the surprise threshold needs {FEWEST_EPISODES} episodes that did not train the model "
             f"and did not fail, and has {len(kept)}; record {FEWEST_EPISODES - len(kept)} more"
         )
@@ -81,7 +66,7 @@ def _ordinary(model: str | Path, episodes: Sequence[Episode]) -> list[Episode]:
 def departures_of(model: WorldModel, episode: Episode) -> Trial:
     watch = SurpriseWatch(model, None)
     roles = model.config.check_fits(episode.rig, episode.roles, episode.path)
-    steps = ((step.observation, episode.action(step)) for step in episode.steps(roles))
+    steps = commanded_steps(episode, roles)
     return [watch.departures(*real) for real in shadowed(model, watch, steps, episode.rig)]
 
 
@@ -89,13 +74,15 @@ def shadowed(
     model: WorldModel, watch: SurpriseWatch, steps: Iterable[Commanded], rig: Rig
 ) -> Iterator[tuple[int, Observation]]:
     """Shadow mode after the fact: `watch` expects each chunk, and this yields what to check."""
-    first = None
+    past = None
     for (start, applied), *rest in chunks_of(steps):
-        imagination = Imagination(model, start, applied, rig=rig, first=first)
-        imagined = imagination.execute([action for _, action in rest if action], len(rest))
+        imagination = Imagination(model, start, applied, rig=rig, past=past)
+        commands = [action for _, action in rest if action]
+        imagined = imagination.execute(commands, len(rest))
         watch.expect(start, [step.observation for step in imagined])
         yield from enumerate((real for real, _ in rest), 1)
-        first = first or start
+        past = past or Past(start)
+        past.add(commands)
 
 
 def chunks_of(steps: Iterable[Commanded]) -> Iterator[list[Commanded]]:

@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from vitac_wm.errors import VitacError
 from vitac_wm.imagination.departures import CIRCUMSTANCES, Departure
-from vitac_wm.imagination.judge.storage import model_digest
+from vitac_wm.model.checkpoint import model_digest
 from vitac_wm.model.config import checkpoint_folder
+from vitac_wm.model.stored import read_stored
 from vitac_wm.progress import say
 
 THRESHOLDS_FILE = "surprise.json"
@@ -46,10 +46,7 @@ def read_thresholds(model: str | Path) -> Thresholds | None:
     if not path.exists():
         say(f"{model} has no surprise threshold, so no flag will rise; {cure}")
         return None
-    try:
-        thresholds = Thresholds.model_validate_json(path.read_text("utf-8-sig", "replace"))
-    except ValidationError:
-        raise VitacError(f"{path} is damaged or from a newer ViTac; {cure}") from None
+    thresholds = read_stored(Thresholds, path, cure)
     if thresholds.weights_digest != model_digest(model):
         say(f"{path} was fitted to other weights, so no flag will rise; {cure}")
         return None

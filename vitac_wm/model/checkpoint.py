@@ -1,5 +1,7 @@
 """A checkpoint is a folder of one JSON file and one safetensors file. Neither can run code."""
 
+import hashlib
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,36 +13,69 @@ from torch import Tensor, nn
 from vitac_wm.errors import VitacError
 from vitac_wm.files import write_whole
 from vitac_wm.model import hardware
-from vitac_wm.model.config import CONFIG_FILE, ModelConfig, checkpoint_folder, read_config
+from vitac_wm.model.config import CONFIG_FILE, PRETRAINED, checkpoint_folder, read_config
 from vitac_wm.model.world_model import WorldModel
 
 WEIGHTS_FILE = "weights.safetensors"
 
 
-def save_model(model: WorldModel, folder: Path) -> None:
-    save_weights(model.config, model.state_dict(), folder)
-
-
-def save_weights(config: ModelConfig, weights: Mapping[str, Tensor], folder: Path) -> None:
+def packed_weights(weights: Mapping[str, Tensor]) -> bytes:
     # Half precision is finer than the bfloat16 that the matrices run in, and halves the file.
-    halved = {k: (v.half() if v.ndim > 1 else v).cpu().contiguous() for k, v in weights.items()}
-    write_whole(folder / WEIGHTS_FILE, save(halved))
+    return save({k: (v.half() if v.ndim > 1 else v).cpu().contiguous() for k, v in weights.items()})
+
+
+def load_weights(network: nn.Module, path: Path, config_file: str) -> None:
+    try:
+        network.load_state_dict(load_file(path))
+    except (SafetensorError, RuntimeError, FileNotFoundError):
+        raise VitacError(
+            f"{path} is missing, damaged, or not the one for its {config_file}"
+        ) from None
+
+
+def save_model(
+    model: WorldModel, folder: Path, weights: Mapping[str, Tensor] | None = None
+) -> None:
+    """`weights` stand in for the model's own, where those are spread over several processes."""
+    write_whole(folder / WEIGHTS_FILE, packed_weights(weights or model.state_dict()))
     # Last, since it is what makes the folder a checkpoint.
-    write_whole(folder / CONFIG_FILE, config.model_dump_json(indent=1).encode())
+    write_whole(folder / CONFIG_FILE, model.config.model_dump_json(indent=1).encode())
 
 
 def load_model(model: str | Path, trainable: bool = False) -> WorldModel:
     """A checkpoint folder, or `pretrained`, on the GPU if there is one."""
-    config, path = read_config(model), checkpoint_folder(model) / WEIGHTS_FILE
     with hardware.best_device():
-        loaded = WorldModel(config)
-    try:
-        loaded.load_state_dict(load_file(path))
-    except (SafetensorError, RuntimeError, FileNotFoundError):
-        raise VitacError(
-            f"{path} is missing, damaged, or not the one for its {CONFIG_FILE}"
-        ) from None
+        loaded = WorldModel(read_config(model))
+    load_weights(loaded, checkpoint_folder(model) / WEIGHTS_FILE, CONFIG_FILE)
     return loaded if trainable else for_inference(loaded)
+
+
+def model_digest(model: str | Path) -> str:
+    """Tells two world models apart, wherever their folders lie."""
+    digest = hashlib.sha256()
+    with (checkpoint_folder(model) / WEIGHTS_FILE).open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()[:16]
+
+
+def folder_to_add_to(model: str | Path, out: str | Path | None) -> Path:
+    """Where something that was fitted to a model goes: its own folder, or a copy's at `out`."""
+    folder = Path(out or checkpoint_folder(model))
+    if folder == Path("pretrained") or folder.resolve() == PRETRAINED.resolve():
+        raise VitacError("the shipped model is never changed; give --out a new folder for a copy")
+    if (folder / CONFIG_FILE).exists() and model_digest(folder) != model_digest(model):
+        raise VitacError(f"{folder} holds another checkpoint; choose another folder with --out")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def copy_checkpoint(model: str | Path, folder: Path) -> None:
+    """Unless it is there. Files lose their modes, since an installed package may be read-only."""
+    if not (folder / CONFIG_FILE).exists():
+        files = filter(Path.is_file, checkpoint_folder(model).iterdir())
+        for path in sorted(files, key=lambda path: path.name == CONFIG_FILE):
+            shutil.copyfile(path, folder / path.name)
 
 
 def for_inference(model: WorldModel) -> WorldModel:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, PositiveFloat, ValidationError
+from pydantic import BaseModel, PositiveFloat
 
 from vitac_wm.episodes import Episode
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.images import Size
+from vitac_wm.model.stored import read_stored
 from vitac_wm.progress import say
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import Role, StreamKind
@@ -72,6 +73,7 @@ class Design(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     pose_sigma: PositiveFloat = 0.6
     planes_m: tuple[float, ...] = ()
     reprojected: tuple[Role, ...] = ()  # the cameras on the hand, if there are planes
+    layout: tuple[str, ...] = ()  # the tasks whose things it can find and paint
 
 
 class Preset(BaseModel, frozen=True):
@@ -147,6 +149,10 @@ class ModelConfig(BaseModel):
     #: The autoencoder's PSNR on the streams that the model last trained on.
     reconstruction_db: dict[Role, float] = {}
     trained_on: list[str] = []  # episode ids, of every stage
+
+    @property
+    def sizes(self) -> dict[str, Size]:
+        return {role: stream.size for role, stream in self.streams.items()}
 
     def differs_in_kind(self, other: "ModelConfig") -> bool:
         return (self.streams, self.design) != (other.streams, other.design) or not math.isclose(
@@ -228,13 +234,4 @@ def checkpoint_folder(model: str | Path) -> Path:
 
 
 def read_config(model: str | Path) -> ModelConfig:
-    path = checkpoint_folder(model) / CONFIG_FILE
-    try:
-        return ModelConfig.model_validate_json(path.read_text(encoding="utf-8-sig"))
-    except ValidationError as invalid:
-        fault = invalid.errors()[0]
-        if fault["loc"] == ("version",):
-            raise VitacError(f"{path} is from a newer ViTac; upgrade to read it") from None
-        raise VitacError(
-            f"{path} is damaged: {'.'.join(map(str, fault['loc']))} {fault['msg']}"
-        ) from None
+    return read_stored(ModelConfig, checkpoint_folder(model) / CONFIG_FILE)

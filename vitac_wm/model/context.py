@@ -1,7 +1,7 @@
 """What a batch of windows starts from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -36,6 +36,7 @@ class Context:
     present: dict[str, np.ndarray]  # by role: (batch,)
     rigs: Sequence[Rig | None]  # for their calibration
     pace: np.ndarray  # (batch,): the time between frames, over the model's own
+    layouts: np.ndarray  # (batch,)
 
     @staticmethod
     def join(contexts: Sequence["Context"]) -> "Context":
@@ -46,10 +47,9 @@ class Context:
         }
         first = Moment.join([context.first for context in contexts])
         rigs = [rig for context in contexts for rig in context.rigs]
-        return Context(now, first, present, rigs, np.concatenate([c.pace for c in contexts]))
-
-    def at(self, now: Moment) -> "Context":
-        return replace(self, now=now)
+        pace = np.concatenate([context.pace for context in contexts])
+        layouts = np.concatenate([context.layouts for context in contexts])
+        return Context(now, first, present, rigs, pace, layouts)
 
     def __len__(self) -> int:
         return len(self.pace)

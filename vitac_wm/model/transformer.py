@@ -256,7 +256,8 @@ class ViewAwareDiT(ModelMixin, ConfigMixin):
         """`tokens`: (batch, steps, tokens, values) by role. `present`: (batch,) by role.
 
         `actions` is (batch, steps, action_size), and `sigma` the noise level, (batch,). Actions
-        and hints leave out a first step that is given. An aside is (batch, values).
+        and hints leave out a first step that is given. An aside is (batch, values), or has
+        values for each step.
         """
         batch, is_cosmos = len(sigma), self.empty_caption is not None
         ends = {role: cast(StreamEnds, self.ends[f"of_{role}"]) for role in tokens}
@@ -301,7 +302,8 @@ class ViewAwareDiT(ModelMixin, ConfigMixin):
             gates = time.t_embedder(sinusoid) + self._from_step_one(self.action_to_gates(actions))
             condition = torch.cat([embedded, gates], dim=-1)
         for name, values in asides.items():
-            condition = condition + self.aside_embeds[name](values)[:, None]
+            embedded = self.aside_embeds[name](values)
+            condition = condition + embedded.view(len(values), -1, embedded.shape[-1])
         return condition.flatten(0, 1)
 
     def _embed(self, end: StreamEnds, values: Tensor, hints: Mapping[str, Tensor]) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vitac_wm.model import hardware, motion, reprojection, sensor_pose
+from vitac_wm.model import hardware, landmarks, motion, reprojection, sensor_pose
 from vitac_wm.model.autoencoder import Autoencoder
 from vitac_wm.model.config import (
     FRAMES_PER_LATENT,
@@ -18,10 +18,12 @@ from vitac_wm.model.config import (
     ModelConfig,
 )
 from vitac_wm.model.context import Context, Moment
+from vitac_wm.model.layout import Layout
 from vitac_wm.model.recipes import RECIPES
 from vitac_wm.model.scales import Scales, Standardiser
 from vitac_wm.model.tokens import PATCH, to_tokens
 from vitac_wm.model.transformer import StreamShape, ViewAwareDiT
+from vitac_wm.model.views import RELATIONS_IN_A_STEP, Views, hint_sizes, share_counts
 from vitac_wm.model.wan import WanAutoencoder
 from vitac_wm.rig import Rig
 
@@ -38,7 +40,9 @@ class Inputs:
     actions: Tensor  # (batch, HORIZON, ACTION_SIZE)
     hints: dict[str, dict[str, Tensor]]  # by role and name, as tokens
     asides: dict[str, Tensor]  # by name, before scaling
-    views: dict[str, Tensor]  # by reprojected role: (batch, HORIZON, h, w, planes, c)
+    views: Views | None
+    states: np.ndarray  # (batch,), at the first frame
+    commands: np.ndarray
 
 
 @dataclass
@@ -63,6 +67,9 @@ class WorldModel(nn.Module):
         sizes |= {"context_state": motion.CONTEXT_SIZE, "change_state": motion.CHANGE_SIZE}
         sizes |= {"actions": motion.ACTION_SIZE, **asides}
         sizes |= {"following": reprojection.FOLLOWING_SIZE} if design.reprojected else {}
+        if design.layout:
+            asides["relations"] = RELATIONS_IN_A_STEP
+        self.layout = Layout(config) if design.layout else None
         self.scales = Scales({name: Standardiser(size) for name, size in sizes.items()})
         frames = FRAMES_PER_LATENT // codec.frames_per_latent
         self.recipe = RECIPES[design.recipe](self.scales, shape.latent_channels, frames)
@@ -72,7 +79,7 @@ class WorldModel(nn.Module):
             for role, (rows, columns) in (grids | {STATE: (1, 1)}).items()
         }
         for role in design.reprojected:
-            outputs = self._shapes[role].outputs + self._choices
+            outputs = self._shapes[role].outputs + sum(share_counts(config))
             self._shapes[role] = self._shapes[role]._replace(outputs=outputs)
         self.transformer = ViewAwareDiT(
             streams=self._shapes,
@@ -91,14 +98,7 @@ class WorldModel(nn.Module):
             sizes["memory"] = PATCH * self.config.architecture.latent_channels
         if stream and stream.kind == "camera" and design.sensor_pose in sensor_pose.CHANNELS:
             sizes["pose"] = FRAMES_PER_LATENT * PATCH * sensor_pose.CHANNELS[design.sensor_pose]
-        if role in design.reprojected:
-            sizes["views"] = self._choices * self.config.architecture.latent_channels
-        return sizes
-
-    @property
-    def _choices(self) -> int:
-        """For each token: how much of each reprojected view to take at each latent pixel."""
-        return FRAMES_PER_LATENT * PATCH * len(self.config.design.planes_m)
+        return sizes | hint_sizes(self.config, role)
 
     @property
     def device(self) -> torch.device:
@@ -128,6 +128,10 @@ class WorldModel(nn.Module):
         with self.mixed_precision():
             parts = self._in_parts(self.tensor(images), images[0].size // 3)
             return torch.cat([self.autoencoder.encode(part) for part in parts])
+
+    def latents_of(self, frames: np.ndarray) -> Tensor:
+        """From pictures, or from latents as they are cached."""
+        return self.encode(frames) if frames.dtype == np.uint8 else self.tensor(frames).float()
 
     @torch.no_grad()
     def decode(self, latents: Tensor) -> np.ndarray:
@@ -164,10 +168,9 @@ class WorldModel(nn.Module):
                 hints[role]["pose"] = to_tokens(
                     self.tensor(sensor_pose.maps(design, role, stream, *where)).float()
                 )
-        views = {r: self._views(r, context, commands) for r in design.reprojected if r in given}
-        for role, latents in views.items():
-            standard = self.scales[f"context_{role}"].as_input(latents)
-            hints[role]["views"] = to_tokens(standard.flatten(-2))
+        views = Views(self, context, commands) if design.reprojected else None
+        for role, more in views.hints.items() if views else ():
+            hints[role] |= more
         given[STATE] = self.tensor(motion.context_features(now.states)).float()
         present[STATE] = self.tensor(np.ones(len(context), bool))
         asides = (
@@ -176,20 +179,31 @@ class WorldModel(nn.Module):
         asides |= {"pace": np.log2(context.pace)[:, None]} if design.paced else {}
         actions = self.tensor(motion.action_features(now.states, commands)).float()
         tensors = {name: self.tensor(values).float() for name, values in asides.items()}
-        return Inputs(given, present, actions, hints, tensors, views)
+        return Inputs(given, present, actions, hints, tensors, views, now.states, commands)
 
-    def _views(self, role: str, context: Context, commands: np.ndarray) -> Tensor:
-        planes_m, first = self.config.design.planes_m, context.first
-        cameras = [r for r in first.latents if self.config.streams[r].kind == "camera"]
-        pictures = {r: self.decode(first.latents[r][:, None])[:, 0] for r in cameras}
-        following = self.scales["following"].mean.cpu().numpy()
-        later = reprojection.expected_poses(context.now.states, commands, following)
-        views = np.zeros((*later.shape[:2], len(planes_m), *pictures[role].shape[1:]), np.uint8)
-        for n in np.flatnonzero(context.present[role]).tolist():
-            seen = {r: pictures[r][n] for r in cameras if context.present[r][n]}
-            where = context.rigs[n], role, first.states["base_T_tool"][n], later[n]
-            views[n] = reprojection.reprojected(seen, *where, planes_m)
-        return self.encode(views).movedim(2, -2)
+    @torch.no_grad()
+    def misfits(
+        self,
+        layouts: np.ndarray,
+        states: np.ndarray,
+        latents: Mapping[str, Tensor],
+        rigs: Sequence[Rig | None],
+    ) -> np.ndarray:
+        """How far each episode's first frames are from their paintings."""
+        assert self.layout
+        painted = self.layout.paint(layouts, states[:, None], states[:, None], rigs)
+        errors = [p[:, 0] - self.scales[f"context_{r}"](latents[r]) for r, p in painted.items()]
+        return torch.cat([e.flatten(1) for e in errors], dim=1).square().mean(1).cpu().numpy()
+
+    def if_familiar(
+        self, layout: np.ndarray, state: np.ndarray, latents: Mapping[str, Tensor], rig: Rig | None
+    ) -> np.ndarray:
+        """One episode's layout, or an unknown one if its first frames show some other scene."""
+        assert self.layout
+        fits = state["gripper_m"][0] > 0 and (
+            self.misfits(layout, state, latents, [rig])[0] <= float(self.layout.worst_misfit)
+        )
+        return layout if fits else landmarks.unknown_layouts(1)
 
     def denoise(
         self, inputs: Inputs, noisy: Mapping[str, Tensor], sigma: Tensor
@@ -199,25 +213,25 @@ class WorldModel(nn.Module):
         tokens = {role: recipe.tokens(role, context[role], noisy[role], level) for role in context}
         steering = recipe.steering(inputs.actions, context[STATE])
         asides = {name: self.scales[name].as_input(v) for name, v in inputs.asides.items()}
+        if self.layout:
+            asides["relations"] = inputs.hints[STATE]["relations"][:, :, 0]
         with self.mixed_precision():
             outputs = self.transformer(
                 tokens, inputs.present, steering, sigma, inputs.hints, asides
             )
-        taken = {}
-        for role, views in inputs.views.items():
-            outputs[role], shares = outputs[role].tensor_split([-self._choices], dim=-1)
-            changes = (views - context[role][:, None, :, :, None]) / self.scales[
-                f"change_{role}"
-            ].spread
-            options = to_tokens(changes.flatten(-2)).unflatten(-1, (-1, *views.shape[-2:]))
-            taken[role] = (
-                (shares.reshape(options.shape[:-1])[..., None] * options).sum(-2).flatten(-2)
-            )
-        return {
+        shares = {}
+        for role in inputs.views.roles if inputs.views else ():
+            last = [-sum(share_counts(self.config))]
+            outputs[role], shares[role] = outputs[role].tensor_split(last, dim=-1)
+        clean = {
             role: recipe.estimate(role, output, context[role], noisy[role], level)
-            + taken.get(role, 0)
             for role, output in outputs.items()
         }
+        if inputs.views:
+            states = self.prediction(inputs, {STATE: clean[STATE].nan_to_num()}).states
+            for role, change in inputs.views.changes(shares, states).items():
+                clean[role] = clean[role] + change
+        return clean
 
     @torch.no_grad()
     def predict(
@@ -249,14 +263,12 @@ class WorldModel(nn.Module):
         noise = torch.stack([torch.randn(sum(counts), generator=one) for one in generators])
         steps = sampling_steps or (recipe.sample_steps if seeds else recipe.expected_steps)
         clean = by_role(recipe.sample(denoise, noise.to(self.device), steps))
-        return self.prediction(inputs, clean, context.now.states, commands)
+        return self.prediction(inputs, clean)
 
-    def prediction(
-        self, inputs: Inputs, clean: Mapping[str, Tensor], states: np.ndarray, commands: np.ndarray
-    ) -> Prediction:
+    def prediction(self, inputs: Inputs, clean: Mapping[str, Tensor]) -> Prediction:
         futures = {r: self.recipe.future(r, clean[r].detach(), inputs.context[r]) for r in clean}
         changes = futures.pop(STATE).cpu().numpy()
-        return Prediction(futures, motion.apply_changes(states, commands, changes))
+        return Prediction(futures, motion.apply_changes(inputs.states, inputs.commands, changes))
 
     def frames(
         self, context: Context, prediction: Prediction, count: int = HORIZON

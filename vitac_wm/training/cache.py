@@ -13,6 +13,7 @@ from vitac_wm.episodes import Episode
 from vitac_wm.files import replacing, write_whole
 from vitac_wm.geometry.images import Size, fit_image
 from vitac_wm.model import motion
+from vitac_wm.model.commands import commanded_steps
 from vitac_wm.progress import track
 from vitac_wm.rig import Rig
 
@@ -33,6 +34,7 @@ class CachedEpisode:
     usable: np.ndarray  # for each step: it has no gap
     rig: Rig
     pace: float = 1.0  # the time between its steps, over the model's own
+    layouts: np.ndarray | None = None  # for each step, if a model has found them
 
     def read(self, first: int = 0, count: int | None = None) -> np.ndarray:
         """Mapped only while the result lives, so memory and open files do not add up."""
@@ -90,14 +92,13 @@ def pictures(
 ) -> Iterator[Piece]:
     """Every `stride`th step, a few at a time."""
     steps, dtype, has_begun = (
-        islice(episode.steps(roles), 0, None, stride),
+        islice(commanded_steps(episode, roles), 0, None, stride),
         picture_dtype(sizes),
         False,
     )
     while True:
         records, usable = np.zeros(24, dtype), []
-        for record, step in zip(records, steps, strict=False):
-            seen, given = step.observation, episode.action(step)
+        for record, (seen, given) in zip(records, steps, strict=False):
             # Before the first command, the arm holds where it is.
             action = given or (seen.state.hold() if seen.state else None)
             record["state"] = motion.pack([seen.state], motion.STATE)[0]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vitac_wm.episodes import Episode, open_dataset
+from vitac_wm.episodes import Episode, Header, open_dataset
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.geometry.images import Size, size_of
 from vitac_wm.rig.schema import StreamKind
@@ -74,6 +74,13 @@ class Data:
             if role not in found:
                 raise unknown("stream", role, found)
         return {role: shape for role, shape in found.items() if not wanted or role in wanted}
+
+
+def is_demonstration(header: Header) -> bool:
+    """By a person, or by the twin's expert; no replay, and no other policy's rollout."""
+    if header.source == "rollout":
+        return not header.parent and bool(header.policy and header.policy.name == "scripted")
+    return header.source != "imagined" and not (header.source == "simulation" and header.parent)
 
 
 def is_held_out(episode: Episode, share: float) -> bool:

@@ -1,7 +1,7 @@
 """Episodes as one model trains on them: at its rate, as its latents, with where touch is felt."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import cv2
@@ -9,7 +9,8 @@ import numpy as np
 from safetensors.torch import save
 
 from vitac_wm.episodes import Episode
-from vitac_wm.episodes.contact import contact_mask, episode_references
+from vitac_wm.episodes.contact import Reference, contact_mask, episode_references
+from vitac_wm.geometry.images import Size
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.progress import track
 from vitac_wm.training import together
@@ -30,6 +31,14 @@ def stride_and_pace(episode_hz: float, model_hz: float) -> tuple[int, float]:
     return stride, 1.0 if abs(pace - 1) < 0.01 else pace
 
 
+def fitted_references(
+    episode: Episode, sizes: Mapping[str, Size], quiet: bool = False
+) -> dict[str, Reference]:
+    """For those of these streams whose contact is known."""
+    found = episode_references(episode, quiet).items()
+    return {role: one.fit(sizes[role]) for role, one in found if one and role in sizes}
+
+
 class Encoding:
     """Records gain `contact`: by tactile role, each latent pixel's touched share, of 255."""
 
@@ -37,7 +46,7 @@ class Encoding:
         """`every` keeps only each nth step, which will do for learning from single frames."""
         self._every = every
         self._model, self._as_latents, streams = model, as_latents, model.config.streams
-        self._sizes = {role: stream.size for role, stream in streams.items()}
+        self._sizes = model.config.sizes
         channels = model.config.architecture.latent_channels
         if as_latents:
             fields = step_fields({r: (*s.grid, channels) for r, s in streams.items()}, np.float16)
@@ -68,8 +77,7 @@ class Encoding:
         return CachedEpisode(path, self.dtype, present, usable, episode.rig, pace)
 
     def _pieces(self, episode: Episode, roles: list[str], stride: int) -> Iterator[Piece]:
-        found = episode_references(episode).items()
-        references = {r: ref.fit(self._sizes[r]) for r, ref in found if ref and r in roles}
+        references = fitted_references(episode, self._sizes)
         for steps, usable in pictures(episode, self._sizes, roles, stride):
             records = np.zeros(len(steps), self.dtype)
             records["state"], records["command"] = steps["state"], steps["command"]

@@ -15,6 +15,8 @@ from vitac_wm.training.windows import Windows
 LAP = 8
 # Imagination may also start with no earlier frame to remember.
 FORGETFUL_SHARE = 0.15
+# Or in a scene whose layout the model does not know.
+UNFAMILIAR_SHARE = 0.07
 WHOLE_WINDOW_SHARE = 0.75
 
 
@@ -50,6 +52,9 @@ class Lessons:
         forgetful = np.flatnonzero(rng.random(self._batch) < FORGETFUL_SHARE)
         forgetful = forgetful[forgetful >= self._rolling]
         _overwrite(first, forgetful, now, forgetful)
+        layouts = examples.context.layouts
+        layouts["is_known"][forgetful] = False
+        layouts["is_known"][rng.random(self._batch) < UNFAMILIAR_SHARE] = False
         if self._last and rows.size:
             _overwrite(now, rows, self._last[1], (rows, ahead[rows] - 1))
         sigma = model.recipe.draw_levels(self._batch).to(model.device)
@@ -57,7 +62,7 @@ class Lessons:
         loss, inputs, clean = denoising_loss(model, examples, sigma, self._contact_weight)
         self._steps, self._last = self._steps + 1, None
         if self._rolling and loss.isfinite():
-            prediction = model.prediction(inputs, clean, now.states, examples.commands)
+            prediction = model.prediction(inputs, clean)
             self._last = indices[: self._rolling], prediction
         return loss
 

@@ -20,7 +20,7 @@ LATENT_NOISE = 0.03
 LATENT_PENALTY = 1e-4
 # Gels change by far fewer grey levels than cameras do.
 KIND_WEIGHTS = {"camera": 1.0, "tactile": 2.0}
-STATE_WEIGHT = 0.2
+STATE_WEIGHT = 0.5
 # Policies steer by the camera on the hand.
 REPROJECTED_WEIGHT = 2.0
 # Of a stream's latent pixels. With less contact than this, its few pixels would swamp the batch.
@@ -58,10 +58,7 @@ class Examples:
         """`batch` may hold pictures or latents."""
 
         def latents_of(batch: Batch) -> dict[str, Tensor]:
-            return {
-                role: model.encode(f) if f.dtype == np.uint8 else model.tensor(f).float()
-                for role, f in batch.frames.items()
-            }
+            return {role: model.latents_of(frames) for role, frames in batch.frames.items()}
 
         def start(latents: dict[str, Tensor], batch: Batch) -> Moment:
             return Moment(
@@ -73,10 +70,10 @@ class Examples:
         if model.config.design.memory:
             firsts = batch.first_steps()
             first = start(latents_of(firsts), firsts)
-        rigs, pace = [e.rig for e in batch.episodes], np.array([e.pace for e in batch.episodes])
+        pace = np.array([episode.pace for episode in batch.episodes])
         futures = {role: values[:, 1:] for role, values in latents.items()}
         contact = {role: shares[:, 1:] for role, shares in batch.contact.items()}
-        context = Context(now, first, batch.present, rigs, pace)
+        context = Context(now, first, batch.present, batch.rigs, pace, batch.layouts.copy())
         return cls(context, batch.commands, futures, batch.states[:, 1:], contact)
 
     def futures(self, model: WorldModel) -> dict[str, Tensor]:
@@ -124,7 +121,7 @@ def denoising_loss(
         errors = ((estimate - clean[role]) * known[role]).square()
         errors = errors * model.recipe.loss_weight(role, level)
         loss = errors.mean() * (STATE_WEIGHT if role == STATE else 1.0)
-        loss = loss * (REPROJECTED_WEIGHT if role in inputs.views else 1.0)
+        loss = loss * (REPROJECTED_WEIGHT if role in model.config.design.reprojected else 1.0)
         if contact_weight and role in examples.contact:
             in_contact = _contact_error(model, errors, examples.contact[role])
             loss = (loss + contact_weight * in_contact) / (1 + contact_weight)

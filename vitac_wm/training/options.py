@@ -37,6 +37,7 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     touch_input: bool | None = None
     sensor_pose: PoseInput | None = None
     planes_m: tuple[float, ...] | None = Field(None, max_length=8)
+    layout_steps: int | None = Field(None, ge=0)
     pose_sigma: PositiveFloat | None = None
 
     @classmethod

@@ -83,6 +83,9 @@ def plan(data: Data, options: Options, init: str | Path | None) -> ModelConfig:
         design.memory and design.recipe == "fast" and architecture.autoencoder == "own"
     ):
         raise VitacError("--planes-m needs memory, the fast recipe and our own autoencoder")
+    design = design.model_copy(
+        update={"layout": _layout_tasks(design, data, streams, options, old)}
+    )
     return ModelConfig(
         preset=name,
         rate_hz=rate_hz,
@@ -115,6 +118,26 @@ def _with_cameras(design: Design, data: Data, streams: Mapping[str, StreamInput]
     return design.model_copy(
         update={"reprojected": on_hand, "planes_m": design.planes_m if on_hand else ()}
     )
+
+
+def _layout_tasks(
+    design: Design,
+    data: Data,
+    streams: Mapping[str, StreamInput],
+    options: Options,
+    old: ModelConfig | None,
+) -> tuple[str, ...]:
+    if options.layout_steps:
+        if not design.reprojected:
+            raise VitacError("--layout-steps needs --planes-m, and a calibrated camera on the hand")
+        return tuple(sorted({episode.header.task for episode in data.episodes}))
+    if not (old and old.design.layout) or options.layout_steps == 0:
+        return ()
+    painted = {role: old.streams[role] for role in old.design.reprojected}
+    if painted != {role: streams[role] for role in design.reprojected}:
+        say("Leaving out the layout, which was learnt for another camera on the hand")
+        return ()
+    return old.design.layout
 
 
 def _is_checkpoint(name: str) -> bool:

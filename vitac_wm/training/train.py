@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from vitac_wm.episodes import Episode
 from vitac_wm.errors import VitacError
+from vitac_wm.files import Places, listed
 from vitac_wm.metrics import psnr
-from vitac_wm.model.checkpoint import WEIGHTS_FILE, save_weights
+from vitac_wm.model.checkpoint import WEIGHTS_FILE, save_model
 from vitac_wm.model.config import CONFIG_FILE, checkpoint_folder, read_config, say_measured_actions
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.progress import console, say
@@ -22,10 +24,12 @@ from vitac_wm.training import losses, starting, together
 from vitac_wm.training.cache import CachedEpisode, cache_folder, cache_name
 from vitac_wm.training.data import Data
 from vitac_wm.training.encoding import Encoding
+from vitac_wm.training.layout import fit_layout
 from vitac_wm.training.lessons import LAP, Lessons
-from vitac_wm.training.loop import Stage, optimise
+from vitac_wm.training.loop import LossOf, Stage, optimise
 from vitac_wm.training.monitor import Monitor
 from vitac_wm.training.options import Options
+from vitac_wm.training.scenes import with_layouts
 from vitac_wm.training.windows import Windows
 
 PRETRAIN_MINUTES, TUNE_MINUTES = 30.0, 5.0
@@ -33,6 +37,8 @@ AUTOENCODER_SHARE, AUTOENCODER_RATE, AUTOENCODER_BATCH = 0.2, 2e-3, 8
 #: Of the preset's rate: tuning on more of the same, and on what the checkpoint has not met.
 GENTLE_TUNING, BOLD_TUNING = 0.05, 0.5
 COSMOS_TUNING = 1 / 3
+#: For each, its steps for each of `layout_steps`, and the most of the time that it may take.
+LAYOUT_PARTS, LAYOUT_RATE = {"locator": (1, 0.15), "painter": (2, 0.25)}, 3e-3
 MOST_PICTURE_BYTES = 3e9
 # Where fewer would fit whole, the autoencoder sees some frames of each of this many.
 EPISODES_FOR_AUTOENCODER = 200
@@ -43,15 +49,13 @@ PIXELS_FOR_SCALES, FEWEST_WINDOWS_FOR_SCALES = 512 * 18432, 64
 MOST_CLIPPED = 0.02
 
 
-def train(
-    data: Sequence[str | Path], out: str | Path, *, init: str | Path | None = None, **options: Any
-) -> Path:
+def train(data: Places, out: str | Path, *, init: str | Path | None = None, **options: Any) -> Path:
     """Trains for `minutes` or for `steps`, whichever ends first, and returns the checkpoint.
 
     `options` are those of `Options`. The same call resumes a stopped run.
     """
     try:
-        Run(data, Path(out), init, Options.checked(**options)).finish()
+        Run(listed(data), Path(out), init, Options.checked(**options)).finish()
     except torch.OutOfMemoryError:
         raise VitacError("the GPU is full; lower --micro-batch, or take a smaller preset") from None
     return Path(out)
@@ -97,17 +101,23 @@ class Run:
         has_changed = self._fit_autoencoder(Windows(some, length=1))
         encoding = Encoding(model, as_latents=model.encodes_frames_alone)
         folder = self.work if has_changed else cache_folder()
-        windows = Windows(encoding.cache(episodes, folder), mix=self.data.mix)
+        cached, held_out = (encoding.cache(part, folder) for part in (episodes, self.data.held_out))
+        windows = Windows(cached, mix=self.data.mix)
         windows.say_left_out(episodes)
         self._fit_scales(windows)
-        taken = self._fit_transformer(windows, encoding.cache(self.data.held_out, folder))
+        if self.options.layout_steps:
+            fit_layout(model, episodes, cached, self._fit_layout_part)
+            self._time_left *= 1 - sum(share for _, share in LAYOUT_PARTS.values())
+        windows.episodes = with_layouts(model, episodes, cached, closely=True)
+        held_out = with_layouts(model, self.data.held_out, held_out, closely=False)
+        taken = self._fit_transformer(windows, held_out)
         model.config.trained_on = sorted(
             {*model.config.trained_on, *(e.header.id for e in episodes)}
         )
         weights = {name: together.for_first(value) for name, value in model.state_dict().items()}
         together.wait()  # the others may still be reading from the folder that goes now
         if together.rank() == 0:
-            save_weights(model.config, weights, self.out)
+            save_model(model, self.out, weights)
             shutil.rmtree(self.work.parent)
         say(f"Took {taken} steps on {len(windows)} windows of {windows.episodes_used} episodes")
 
@@ -161,6 +171,13 @@ class Run:
         self._unfitted |= {f"{kind}_{role}" for role in bad for kind in ("context", "change")}
         self._is_new_to_it, self._time_left = True, 1 - AUTOENCODER_SHARE
         return True
+
+    def _fit_layout_part(self, network: nn.Module, loss_of: LossOf, name: str) -> None:
+        (times, share), monitor = LAYOUT_PARTS[name], Monitor(self.out, name, self.model)
+        stage = self._stage(f"Training the {name}", LAYOUT_RATE, share * self._time_left)
+        stage = replace(stage, steps=times * (self.options.layout_steps or 0), averages=True)
+        optimise(network, loss_of, stage, self.work / f"{name}.pt", monitor)
+        monitor.close()
 
     def _fit_scales(self, windows: Windows) -> None:
         model, rng = self.model, np.random.default_rng(self.options.seed)

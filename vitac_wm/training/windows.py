@@ -8,7 +8,9 @@ import numpy as np
 from vitac_wm.episodes import Episode
 from vitac_wm.errors import VitacError
 from vitac_wm.model.config import HORIZON
+from vitac_wm.model.landmarks import unknown_layouts
 from vitac_wm.progress import say
+from vitac_wm.rig import Rig
 from vitac_wm.training.cache import CachedEpisode
 
 WINDOW = 1 + HORIZON
@@ -22,6 +24,11 @@ class Batch:
     commands: np.ndarray  # (batch, length): each led to the state beside it
     contact: dict[str, np.ndarray]  # by tactile role, where the cache has it
     episodes: list[CachedEpisode]
+    layouts: np.ndarray  # (batch,)
+
+    @property
+    def rigs(self) -> list[Rig]:
+        return [episode.rig for episode in self.episodes]
 
     def first_steps(self) -> "Batch":
         """Of each window's episode, the first step without a gap, as a window of one."""
@@ -107,13 +114,16 @@ class Windows:
 
 def _read(episodes: list[CachedEpisode], starts: Sequence[int], length: int) -> Batch:
     steps = np.empty((len(episodes), length), episodes[0].dtype)
-    for row, episode, start in zip(steps, episodes, starts, strict=True):
-        row.view(np.uint8)[:] = episode.read(start, length).view(np.uint8)
+    layouts = unknown_layouts(len(episodes))
+    for row, (episode, start) in enumerate(zip(episodes, starts, strict=True)):
+        steps[row].view(np.uint8)[:] = episode.read(start, length).view(np.uint8)
+        if episode.layouts is not None:
+            layouts[row] = episode.layouts[start]
     present = {role: np.array([e.present[role] for e in episodes]) for role in episodes[0].present}
     frames = {role: steps["frames"][role] for role in present}
     gels = steps["contact"].dtype.names if "contact" in (steps.dtype.names or ()) else None
     contact = {role: steps["contact"][role] for role in gels or ()}
-    return Batch(frames, present, steps["state"], steps["command"], contact, episodes)
+    return Batch(frames, present, steps["state"], steps["command"], contact, episodes, layouts)
 
 
 def _starts(usable: np.ndarray, length: int) -> np.ndarray:

@@ -9,9 +9,10 @@ import numpy as np
 from vitac_wm.episodes import Episode, Observation
 from vitac_wm.geometry.actions import Action
 from vitac_wm.geometry.images import fit_image
-from vitac_wm.imagination.environment import Imagination
+from vitac_wm.imagination.environment import Imagination, Past
 from vitac_wm.imagination.judge.footage import GRIPPER, Footage, Moment, without_gaps
 from vitac_wm.imagination.judge.plausibility import least_colours
+from vitac_wm.model.commands import commanded_steps
 from vitac_wm.model.config import HORIZON, StreamInput
 from vitac_wm.model.world_model import WorldModel
 
@@ -48,11 +49,10 @@ def make_example(
     """None for an episode with no step that has both robot state and pictures."""
     roles = model.config.check_fits(episode.rig, episode.roles, episode.path)
     observations, actions = [], []
-    for step in episode.steps(roles):
-        seen = step.observation
+    for seen, command in commanded_steps(episode, roles):
         images = {r: fit_image(i, model.config.streams[r].size) for r, i in seen.images.items()}
         observations.append(replace(seen, images=images))
-        actions.append(episode.action(step))
+        actions.append(command)
     if not without_gaps(observations, roles):
         return None
     sizes = {role: stream.size for role, stream in streams.items()}
@@ -62,8 +62,10 @@ def make_example(
     def rendering(start: int, seed: int | None) -> list[Observation]:
         """The real steps up to `start`, and from there what the model makes of the commands."""
         first, last = real[start].step, real[-1].step
+        past = Past(real[0])
+        past.add(actions[: first + 1])
         imagination = Imagination(
-            model, real[start], actions[first], rig=episode.rig, first=real[0], seed=seed
+            model, real[start], actions[first], rig=episode.rig, past=past, seed=seed
         )
         commands = _held_through_gaps(actions[first + 1 : last + 1], real[start], actions[first])
         imagined = imagination.execute(commands, len(commands))

@@ -1,7 +1,6 @@
 """Fits a world model's judge to the outcomes that operators gave their episodes."""
 
 import math
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,14 +10,15 @@ import torch
 
 from vitac_wm.episodes import Episode, open_dataset
 from vitac_wm.errors import VitacError
+from vitac_wm.files import Places, listed
 from vitac_wm.imagination.judge import plausibility
 from vitac_wm.imagination.judge.examples import Example, make_example
 from vitac_wm.imagination.judge.learning import learn
 from vitac_wm.imagination.judge.network import CELL_PX
-from vitac_wm.imagination.judge.storage import model_digest, save_judge
+from vitac_wm.imagination.judge.storage import save_judge
 from vitac_wm.imagination.judge.verdicts import Accuracy, Judge, JudgeConfig
-from vitac_wm.model.checkpoint import load_model
-from vitac_wm.model.config import CONFIG_FILE, StreamInput, checkpoint_folder, read_config
+from vitac_wm.model.checkpoint import copy_checkpoint, folder_to_add_to, load_model, model_digest
+from vitac_wm.model.config import StreamInput, read_config
 from vitac_wm.progress import say, track
 
 #: Of each outcome, for each task.
@@ -34,13 +34,9 @@ THRESHOLDS = (0.7, 0.95)
 COPY_OF_PRETRAINED = "pretrained-judged"
 
 
-class TooFewLabels(VitacError):
-    """No task has enough episodes of both outcomes."""
-
-
 def fit_judge(
     model: str | Path,
-    data: Sequence[str | Path],
+    data: Places,
     *,
     out: str | Path | None = None,
     steps: int | None = None,
@@ -54,9 +50,9 @@ def fit_judge(
         raise VitacError("steps must be above 0, and the seed 0 or more")
     model_config, digest = read_config(model), model_digest(model)
     rng = np.random.default_rng(seed)
-    episodes = _labelled(open_dataset(*data), rng)
+    episodes = _labelled(open_dataset(*listed(data)), rng)
     model_config.check_episodes(episodes)
-    folder = _destination(model, out, digest)
+    folder = folder_to_add_to(model, out or (COPY_OF_PRETRAINED if model == "pretrained" else None))
     roles = {r for e in episodes for r in model_config.check_fits(e.rig, e.roles, e.path)}
     config = JudgeConfig(
         model_digest=digest,
@@ -83,10 +79,7 @@ def fit_judge(
     held_out = examples(parts[1], "Imagining held-out episodes", WHOLE_HELD_OUT, 0)
     judge = learn(config, taught, steps, seed)
     calibrate(judge, held_out)
-    if folder.resolve() != checkpoint_folder(model).resolve():
-        # Without their modes, since an installed package may be read-only.
-        for path in filter(Path.is_file, checkpoint_folder(model).iterdir()):
-            shutil.copyfile(path, folder / path.name)
+    copy_checkpoint(model, folder)
     save_judge(judge, folder)
     return folder, config
 
@@ -104,16 +97,6 @@ def _by_kind(episodes: Sequence[Episode]) -> dict[tuple[str, str], list[Episode]
         if episode.summary.complete and (outcome := episode.outcome):
             groups.setdefault((episode.header.task, outcome), []).append(episode)
     return groups
-
-
-def _destination(model: str | Path, out: str | Path | None, digest: str) -> Path:
-    folder = Path(out or (COPY_OF_PRETRAINED if model == "pretrained" else model))
-    if out and folder == Path("pretrained"):
-        raise VitacError("`pretrained` names the shipped model; choose another folder")
-    if (folder / CONFIG_FILE).exists() and model_digest(folder) != digest:
-        raise VitacError(f"{folder} holds another checkpoint; choose another folder with --out")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def _shrunk(stream: StreamInput) -> StreamInput:
@@ -139,7 +122,7 @@ def _labelled(episodes: Sequence[Episode], rng: np.random.Generator) -> list[Epi
             chosen += sorted(mixed, key=lambda e: e.header.source != "rollout")[:MOST_EPISODES]
     rule = f"a judge takes {FEWEST_EPISODES} successes and {FEWEST_EPISODES} failures of a task"
     if not chosen:
-        raise TooFewLabels(f"{rule}: {'; '.join(lacking.values())}")
+        raise VitacError(f"{rule}: {'; '.join(lacking.values())}")
     if lacking:
         say(f"Leaving tasks out, since {rule}: {'; '.join(lacking.values())}")
     return chosen
@@ -160,10 +143,10 @@ def split(
     def kinds(some: Sequence[Episode]) -> Counter[tuple[str, object]]:
         return Counter((episode.header.task, episode.outcome) for episode in some)
 
-    totals, held, listed = kinds(episodes), kinds([]), list(families.values())
+    totals, held, everyone = kinds(episodes), kinds([]), list(families.values())
     taught: list[Episode] = []
     held_out: list[Episode] = []
-    for family in (listed[n] for n in rng.permutation(len(listed))):
+    for family in (everyone[n] for n in rng.permutation(len(everyone))):
         added = kinds(family)
         is_wanted = any(held[kind] < HELD_OUT_SHARE * totals[kind] for kind in added)
         if is_wanted and all(held[kind] + n <= totals[kind] / 2 for kind, n in added.items()):
@@ -173,7 +156,7 @@ def split(
             taught += family
     if missing := totals.keys() - held.keys():
         task, outcome = min(missing)
-        raise TooFewLabels(
+        raise VitacError(
             f"the episodes of {task!r} labelled {outcome} replay too few trials to hold any out; "
             f"add {FEWEST_EPISODES} separate ones"
         )
@@ -185,8 +168,13 @@ def calibrate(judge: Judge, held_out: Sequence[Example]) -> None:
     """Sets the threshold and the limits of plausibility, and measures the judge."""
     config = judge.config
     doubts = [judge.examine(e.whole, e.task)[1] for e in held_out if e.whole and e.succeeded]
-    limits = config.limits = plausibility.fit_limits(doubts)
-    passing = [all(of[check].max() <= limits[check] for check in of) for of in doubts]
+    config.limits = plausibility.fit_limits(doubts)
+    # Each half is checked against the limits that the other would set.
+    others = [plausibility.fit_limits(doubts[1 - n :: 2] or doubts) for n in (0, 1)]
+    passing = [
+        all(of[check].max() <= others[n % 2].get(check, np.inf) for check in of)
+        for n, of in enumerate(doubts)
+    ]
     config.plausible_share = float(np.mean(passing))
     # For each episode: its real ending's probability, then its rendered ones'.
     scores = [
@@ -204,8 +192,14 @@ def calibrate(judge: Judge, held_out: Sequence[Example]) -> None:
     config.threshold = cautious_threshold(highest[~truth])
     # Each half is scored at the threshold that the other would set.
     fair = np.array([cautious_threshold(highest[~truth & (half != n)]) for n in (0, 1)])[half]
-    real, rendered = (np.array([row[n] for row in scores]) >= fair for n in (0, -1))
-    config.held_out = {"real": _accuracy(real, truth), "rendered": _accuracy(rendered, truth)}
+    real = np.array([row[0] for row in scores]) >= fair
+    wholes = [(n, e.whole, e.task) for n, e in enumerate(held_out) if e.whole]
+    which = [n for n, _, _ in wholes]
+    imagined = np.array([judge.examine(whole, task)[0] for _, whole, task in wholes]) >= fair[which]
+    config.held_out = {
+        "real": _accuracy(real, truth),
+        "imagined": _accuracy(imagined, truth[which]),
+    }
     tasks = np.array([example.task for example in held_out])
     config.held_out_by_task = {
         task: _accuracy(real[tasks == task], truth[tasks == task]) for task in config.tasks

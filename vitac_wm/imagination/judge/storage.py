@@ -1,41 +1,25 @@
 """A judge is two files in its world model's folder. Neither can run code."""
 
 import hashlib
-from collections.abc import Iterable
 from pathlib import Path
 
 import torch
-from pydantic import ValidationError
 from safetensors.torch import load, save
 
 from vitac_wm.errors import VitacError
 from vitac_wm.files import write_whole
 from vitac_wm.imagination.judge.network import JudgeNetwork
 from vitac_wm.imagination.judge.verdicts import Judge, JudgeConfig
+from vitac_wm.model.checkpoint import model_digest
 from vitac_wm.model.config import checkpoint_folder
+from vitac_wm.model.stored import read_stored
 
 JUDGE_FILE, JUDGE_WEIGHTS_FILE = "judge.json", "judge.safetensors"
 _TABLE = "table."
 
 
-def _digest(blocks: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for block in blocks:
-        digest.update(block)
-    return digest.hexdigest()[:16]
-
-
-def model_digest(model: str | Path) -> str:
-    """Tells two world models apart, wherever their folders lie."""
-
-    def blocks() -> Iterable[bytes]:
-        for path in sorted(checkpoint_folder(model).glob("*.safetensors")):
-            if path.name != JUDGE_WEIGHTS_FILE:
-                with path.open("rb") as file:
-                    while block := file.read(2**20):
-                        yield block
-
-    return _digest(blocks())
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def model_label(model: str | Path) -> str:
@@ -48,7 +32,7 @@ def save_judge(judge: Judge, folder: Path) -> None:
     tensors |= {name: weight.detach().half() for name, weight in judge.network.named_parameters()}
     tensors |= {_TABLE + name: torch.from_numpy(table) for name, table in judge.tables.items()}
     content = save({name: tensor.contiguous() for name, tensor in tensors.items()})
-    judge.config.digest = _digest([content])
+    judge.config.digest = _digest(content)
     write_whole(folder / JUDGE_WEIGHTS_FILE, content)
     write_whole(folder / JUDGE_FILE, judge.config.model_dump_json(indent=1).encode())
 
@@ -59,15 +43,10 @@ def load_judge(model: str | Path) -> Judge:
     path, weights = folder / JUDGE_FILE, folder / JUDGE_WEIGHTS_FILE
     if not (path.is_file() and weights.is_file()):
         raise VitacError(f"{model} has no judge; {refit} on labelled episodes")
-    try:
-        config = JudgeConfig.model_validate_json(path.read_text("utf-8-sig", "replace"))
-    except ValidationError as invalid:
-        if invalid.errors()[0]["loc"] == ("version",):
-            raise VitacError(f"{path} is from a newer ViTac; upgrade, or {refit}") from None
-        raise VitacError(f"{path} is damaged; {refit}") from None
+    config = read_stored(JudgeConfig, path, refit)
     if config.model_digest != model_digest(model):
         raise VitacError(f"the judge in {model} was fitted to other weights; {refit}")
-    if config.digest != _digest([content := weights.read_bytes()]):
+    if config.digest != _digest(content := weights.read_bytes()):
         raise VitacError(f"{weights} is damaged, or not the one for its {JUDGE_FILE}; {refit}")
     tensors, network = load(content), JudgeNetwork(config.streams, len(config.tasks))
     names = [name for name in tensors if name.startswith(_TABLE)]

@@ -34,7 +34,7 @@ class JudgeConfig(BaseModel):
     threshold: float = 0.5
     limits: dict[str, float] = {}  # by plausibility check
     plausible_share: float = 1.0  # of the held-out successes that the model imagined whole
-    held_out: dict[str, Accuracy] = {}  # `real` endings, and the model's `rendered` ones
+    held_out: dict[str, Accuracy] = {}  # `real` endings, and `imagined` ones of the same commands
     held_out_by_task: dict[str, Accuracy] = {}  # of real endings
     trained_on: list[str] = []  # episode ids, the held-out ones too
 

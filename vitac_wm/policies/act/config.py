@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.geometry.images import Size
 from vitac_wm.model.config import ModelConfig, StreamInput
+from vitac_wm.model.stored import read_stored
 from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import Controller, Role, Side, StreamKind, Transform
 
@@ -80,7 +81,8 @@ class PolicyConfig(BaseModel):
     version: Literal[1] = 1
     rate_hz: PositiveFloat
     streams: dict[Role, PolicyInput]
-    action_space: Literal["tool_pose"] = "tool_pose"
+    #: As its demonstrations were commanded, since that decides how stiffly the arm follows.
+    action_space: Literal["tool_pose", "joints"] = "tool_pose"
     controller: Controller | None
     flange_T_tool: Transform
     executed_steps: int = Field(12, ge=1, le=HORIZON)
@@ -169,13 +171,4 @@ def policy_folder(policy: str | Path) -> Path:
 
 
 def read_policy_config(policy: str | Path) -> PolicyConfig:
-    path = policy_folder(policy) / CONFIG_FILE
-    try:
-        return PolicyConfig.model_validate_json(path.read_text("utf-8-sig", "replace"))
-    except ValidationError as invalid:
-        fault = invalid.errors()[0]
-        if fault["loc"] == ("version",):
-            raise VitacError(f"{path} is from a newer ViTac; upgrade to read it") from None
-        raise VitacError(
-            f"{path} is damaged: {'.'.join(map(str, fault['loc']))} {fault['msg']}"
-        ) from None
+    return read_stored(PolicyConfig, policy_folder(policy) / CONFIG_FILE)

@@ -22,7 +22,6 @@ from vitac_wm.training.cache import CachedEpisode
 # A demonstration has ended once its commands stay this near to its last one.
 AT_REST_M, AT_REST_RAD = 0.001, 0.01
 FRAMES_AT_ONCE = 32
-REDRAWN_SHARE = 0.5
 # Noise on the pose that it is told. An exact one would let it recall episodes, and not look.
 BLUR_M, BLUR_RAD = (0.015, 0.015, 0.0005), (0.005, 0.005, 0.1)
 BLUR_SHARE_WITHOUT_WRIST = 0.2
@@ -51,7 +50,8 @@ class Examples:
         cameras: Sequence[WristCamera | None],
         kinds: Sequence[str],
     ) -> None:
-        self.episodes, self.redrawn = episodes, episodes
+        self.episodes = episodes
+        self.redrawn: Sequence[CachedEpisode] = []
         self._tracks = list(map(_Track, episodes, cameras))
         counts = [len(track.steps) for track in self._tracks]
         if not any(counts):
@@ -75,14 +75,17 @@ class Examples:
         return len(self._step)
 
     def sample(self, count: int, rng: np.random.Generator) -> Batch:
-        chosen = np.searchsorted(self._share_up_to, rng.random(count))
+        """With `redrawn` episodes, rows come in pairs that differ only in who drew the pictures."""
+        sources = [self.episodes, self.redrawn] if self.redrawn else [self.episodes]
+        copies = len(sources)
+        chosen = np.searchsorted(self._share_up_to, rng.random(count // copies)).repeat(copies)
         frames = np.empty(count, self.episodes[0].dtype["frames"])
         states, commands = self._states[chosen], np.empty((count, HORIZON), motion.COMMAND)
         past_end = np.empty((count, HORIZON), bool)
-        nudges = draw_nudges(states["base_T_tool"], HORIZON, rng)
+        nudges = draw_nudges(states["base_T_tool"][::copies], HORIZON, rng).repeat(copies, axis=0)
         for row, index in enumerate(chosen):
             episode, step = self._episode[index], self._step[index]
-            source = self.redrawn if rng.random() < REDRAWN_SHARE else self.episodes
+            source = sources[row % copies]
             track, frames[row] = self._tracks[episode], source[episode].read(step, 1)["frames"][0]
             commands[row] = track.commands[track.ahead(step)]
             past_end[row] = step + np.arange(HORIZON) >= track.last_move
@@ -94,7 +97,8 @@ class Examples:
                 commands["base_T_tool"][row] = nudges[row, 1:] @ commands["base_T_tool"][row]
         images = {role: frames[role] for role in frames.dtype.names or ()}
         chunks = encode_chunks(states["base_T_tool"], commands)
-        return Batch(images, self._blurred(states, rng), self._skill[chosen], chunks, past_end)
+        told = self._blurred(states[::copies], rng).repeat(copies, axis=0)
+        return Batch(images, told, self._skill[chosen], chunks, past_end)
 
     def _blurred(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         share, tools = 1 if self.wrist else BLUR_SHARE_WITHOUT_WRIST, states["base_T_tool"]

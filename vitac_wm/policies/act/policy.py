@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 
 from vitac_wm.episodes import Observation
 from vitac_wm.errors import VitacError
 from vitac_wm.files import write_whole
+from vitac_wm.geometry import kinematics, poses
 from vitac_wm.geometry.actions import Action
 from vitac_wm.geometry.images import fit_image, size_of
 from vitac_wm.model import motion
+from vitac_wm.model.checkpoint import load_weights, packed_weights
 from vitac_wm.model.config import ModelConfig
 from vitac_wm.model.hardware import best_device
 from vitac_wm.policies.act.chunks import decode_chunks, state_features
@@ -43,7 +43,12 @@ class ActPolicy:
     def identity(self) -> str:
         """A digest of the weights, and of the settings that change what it does."""
         settings = self.config.model_dump_json(include={"executed_steps", "skills"})
-        return hashlib.sha256(self._weights() + settings.encode()).hexdigest()[:16]
+        weights = packed_weights(self.network.state_dict())
+        return hashlib.sha256(weights + settings.encode()).hexdigest()[:16]
+
+    @property
+    def chunk_steps(self) -> int:
+        return self.config.executed_steps
 
     def check_fits(self, rig: Rig) -> None:
         self.config.check_fits(rig)
@@ -74,9 +79,24 @@ class ActPolicy:
         done = (past_end[:, 0] > 0).cpu().numpy()
         over = done | self._gives_up(states, [seen.step for seen in observations], skills)
         return [
-            [] if ends else list(map(Action, path, widths.tolist()))
-            for ends, path, widths in zip(over, targets, widths_m, strict=True)
+            [] if ends else self._actions(path, widths.tolist(), joints)
+            for ends, path, widths, joints in zip(
+                over, targets, widths_m, states["joints"], strict=True
+            )
         ]
+
+    def _actions(self, path: np.ndarray, widths_m: list[float], joints: np.ndarray) -> list[Action]:
+        """A chunk in joints ends before a pose that the arm cannot reach."""
+        if self.config.action_space == "tool_pose":
+            return list(map(Action, path, widths_m))
+        if not np.isfinite(joints).all():
+            raise VitacError("the policy learnt from joint commands, and needs the joint angles")
+        actions, tool_T_flange = [], poses.invert(self.config.flange_T_tool.matrix)
+        for pose, width_m in zip(path, widths_m, strict=True):
+            if (reached := kinematics.inverse(pose @ tool_T_flange, joints)) is None:
+                break
+            actions.append(Action(pose, width_m, joints := reached))
+        return actions
 
     def tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(values, device=self.network.queries.device)
@@ -98,25 +118,15 @@ class ActPolicy:
         force_n = np.linalg.norm(states["wrench"][:, :3], axis=1)
         return (force_n > PATIENCE * usual_n + FORCE_MARGIN_N) | (steps > PATIENCE * most_steps)
 
-    def _weights(self) -> bytes:
-        # Half precision is finer than the bfloat16 that it trains in, and halves the file.
-        weights = self.network.state_dict().items()
-        return save({name: (w.half() if w.ndim > 1 else w).cpu() for name, w in weights})
-
     def save(self, folder: Path) -> None:
-        write_whole(folder / WEIGHTS_FILE, self._weights())
+        write_whole(folder / WEIGHTS_FILE, packed_weights(self.network.state_dict()))
         # Last, since it is what makes the folder a policy.
         write_whole(folder / CONFIG_FILE, self.config.model_dump_json(indent=1).encode())
 
 
 def load_act(policy: str | Path) -> ActPolicy:
     """A folder from `train_policy`, or `pretrained`, on the GPU if there is one."""
-    config, path = read_policy_config(policy), policy_folder(policy) / WEIGHTS_FILE
+    config = read_policy_config(policy)
     network = ActNetwork(config)
-    try:
-        network.load_state_dict(load_file(path))
-    except (SafetensorError, RuntimeError, FileNotFoundError):
-        raise VitacError(
-            f"{path} is missing, damaged, or not the one for its {CONFIG_FILE}"
-        ) from None
+    load_weights(network, policy_folder(policy) / WEIGHTS_FILE, CONFIG_FILE)
     return ActPolicy(config, network.to(best_device()).eval())

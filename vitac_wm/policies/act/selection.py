@@ -8,11 +8,13 @@ import numpy as np
 from vitac_wm.episodes import Episode
 from vitac_wm.episodes.labels import read_labels
 from vitac_wm.errors import VitacError
+from vitac_wm.geometry import kinematics
 from vitac_wm.geometry.images import Size, size_of
 from vitac_wm.model.config import ModelConfig
 from vitac_wm.policies.act.config import PolicyConfig, PolicyInput, Preset, Skill, plain
 from vitac_wm.progress import say
 from vitac_wm.training.cache import CachedEpisode
+from vitac_wm.training.data import is_demonstration
 
 
 def worth_imitating(episodes: Sequence[Episode], dreams: bool, rollouts: bool) -> list[Episode]:
@@ -37,8 +39,7 @@ def worth_imitating(episodes: Sequence[Episode], dreams: bool, rollouts: bool) -
 def kind_of(episode: Episode) -> str:
     if episode.header.source == "imagined":
         return "dreams"
-    is_replay = episode.header.source == "simulation" and episode.header.parent
-    return "rollouts" if episode.header.source == "rollout" or is_replay else "demonstrations"
+    return "demonstrations" if is_demonstration(episode.header) else "rollouts"
 
 
 def _reason_to_leave_out(episode: Episode, dreams: bool, rollouts: bool) -> str | None:
@@ -83,9 +84,22 @@ def config_for(
         rate_hz=rig.rate_hz,
         streams=streams,
         controller=next(filter(None, (e.rig.arm.controller for e in episodes)), None),
+        action_space="joints"
+        if 2 * sum(map(_in_joints, episodes)) > len(episodes)
+        else "tool_pose",
         flange_T_tool=rig.arm.flange_T_tool,
         architecture=preset.architecture,
     )
+
+
+def _in_joints(episode: Episode) -> bool:
+    """Whether its arm followed joint targets. Only an arm whose kinematics we know is asked so."""
+    commands = (step.requested or step.applied for step in episode.steps(()))
+    command = next(filter(None, commands), None)
+    if not command or command.joints is None:
+        return False
+    reached = kinematics.forward(command.joints) @ episode.rig.arm.flange_T_tool.matrix
+    return bool(np.allclose(reached, command.base_T_tool, atol=0.005))
 
 
 def source_size(episode: Episode, role: str) -> Size:

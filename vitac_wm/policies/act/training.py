@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from vitac_wm.episodes import Episode, open_dataset
 from vitac_wm.errors import VitacError, unknown
+from vitac_wm.files import Places, listed
 from vitac_wm.model.checkpoint import load_model
 from vitac_wm.model.config import read_config
 from vitac_wm.model.hardware import best_device, mixed_precision
@@ -39,12 +40,12 @@ from vitac_wm.training.loop import Stage, optimise
 
 BATCH = 64
 LEARNING_RATE, TUNING_RATE = 3e-3, 1.5e-3
-END_WEIGHT = 0.05
+END_WEIGHT, ALIKE_WEIGHT = 0.05, 3.0
 EXAMPLES_FOR_SCALES = 256
 
 
 def train_policy(
-    data: Sequence[str | Path],
+    data: Places,
     out: str | Path,
     *,
     init: str | Path | None = None,
@@ -72,7 +73,7 @@ def train_policy(
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     model_config, start = read_config(model) if model else None, load_act(init) if init else None
-    episodes = worth_imitating(open_dataset(*data, imagined=True), dreams, rollouts)
+    episodes = worth_imitating(open_dataset(*listed(data), imagined=True), dreams, rollouts)
     config = (
         start.config.model_copy()
         if start
@@ -183,4 +184,5 @@ def _loss(policy: ActPolicy, examples: Examples, rng: np.random.Generator) -> Te
             _shown_rows(policy.config, examples.wrist),
         )
     ending = F.binary_cross_entropy_with_logits(past_end, tensor(batch.past_end).float())
-    return F.l1_loss(chunk, tensor(batch.chunk)) + END_WEIGHT * ending
+    unalike = F.l1_loss(chunk[::2], chunk[1::2]) if examples.redrawn else 0.0
+    return F.l1_loss(chunk, tensor(batch.chunk)) + END_WEIGHT * ending + ALIKE_WEIGHT * unalike

@@ -23,7 +23,7 @@ from vitac_ros.triggers import serve
 from vitac_wm.episodes import Observation, Step, codec
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.actions import Action
-from vitac_wm.imagination.environment import Imagination
+from vitac_wm.imagination.environment import Imagination, Past
 from vitac_wm.imagination.judge import load_judge, model_label
 from vitac_wm.imagination.rollouts import Start, imagine_trial, seed_for
 from vitac_wm.imagination.surprise import SurpriseWatch, read_thresholds
@@ -66,7 +66,7 @@ class WorldModelNode:
         self._status_topic = rig.resolve(topics.MODEL_STATUS)
         self._outlet.declare(self._status_topic, codec.TEXT)
         self._real: deque[Step] = deque(maxlen=STEPS_REMEMBERED)
-        self._first: Observation | None = None  # of the present trial
+        self._past: Past | None = None  # of the present trial
         self._plan: tuple[int, list[Action]] | None = None
         self._order: tuple[Packet, Step] | None = None  # a trial to run freely
         self._expected_from = self._expected_to = self._checked = self._ordered_ns = 0
@@ -123,10 +123,10 @@ class WorldModelNode:
             self._real += steps
         elif packet.kind == "plan":
             self._plan = packet.after_ns, [step.requested for step in steps if step.requested]
-            if packet.trial and self._first and self._first.time_ns < packet.trial.first_ns:
-                self._first = None  # this trial's first step was lost, or is yet to come
+            if packet.trial and self._past and self._past.first.time_ns < packet.trial.first_ns:
+                self._past = None  # this trial's first step was lost, or is yet to come
         elif packet.kind == "trial" and packet.trial:
-            self._first = steps[0].observation
+            self._past = Past(steps[0].observation)
             is_paced = packet.trial.pause_steps is not None
             if self._policy and is_paced and packet.after_ns != self._ordered_ns:
                 self._order, self._ordered_ns = (packet, steps[0]), packet.after_ns
@@ -136,8 +136,11 @@ class WorldModelNode:
 
     def _imagine(self, start: Step, chunk: list[Action]) -> list[Step]:
         rig, seen = self._rig, start.observation
-        first = self._first if self._first and self._first.time_ns < seen.time_ns else None
-        world = Imagination(self._model, seen, start.applied, rig.limits, rig=rig, first=first)
+        past = self._past if self._past and self._past.first.time_ns < seen.time_ns else None
+        if past:
+            so_far = range(past.first.time_ns, seen.time_ns + 1)
+            past.add(step.applied for step in self._real if step.observation.time_ns in so_far)
+        world = Imagination(self._model, seen, start.applied, rig.limits, rig=rig, past=past)
         return world.execute(chunk, len(chunk))
 
     def _shadow(self, after_ns: int, chunk: list[Action]) -> None:
