@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from vitac_wm.files import write_whole
 from vitac_wm.geometry import poses
@@ -47,12 +47,6 @@ class Result(Section):
     @property
     def quantity(self) -> Literal["pose", "latency"]:
         return "pose" if self.latency_s is None else "latency"
-
-
-def first_fault(invalid: ValidationError) -> str:
-    fault = invalid.errors()[0]
-    place = ".".join(map(str, fault["loc"]))
-    return f"{place}{': ' * bool(place)}{fault['msg'].removeprefix('Value error, ')}"
 
 
 def results_folder(rig_file: Path) -> Path:
