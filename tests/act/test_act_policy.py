@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -139,3 +141,15 @@ def test_a_damaged_or_newer_folder_is_refused(trained, tmp_path):
         load_act(folder)
     with pytest.raises(VitacError, match="no policy at"):
         load_act(tmp_path)
+
+
+def test_a_policy_needs_no_diffusers():
+    check = "import sys, vitac_wm.policies.act.training; sys.exit('diffusers' in sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_a_misspelt_limit_is_refused_and_not_taken_for_none(trained, tmp_path):
+    edited = shutil.copytree(trained, tmp_path / "edited") / "policy.json"
+    edited.write_text(edited.read_text().replace("usual_force_n", "usual_force"))
+    with pytest.raises(VitacError, match="usual_force"):
+        load_act(edited.parent)

@@ -6,6 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from vitac_wm.errors import VitacError
+from vitac_wm.rig.faults import describe_fault
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -15,8 +16,7 @@ def read_stored(kind: type[Stored], path: Path, cure: str = "") -> Stored:
     try:
         return kind.model_validate_json(path.read_text("utf-8-sig", "replace"))
     except ValidationError as invalid:
-        fault = invalid.errors()[0]
-        problem = f"is damaged: {'.'.join(map(str, fault['loc']))} {fault['msg']}"
-        if fault["loc"] == ("version",):
+        problem = f"is damaged: {describe_fault(kind, invalid)[1]}"
+        if any(fault["loc"] == ("version",) for fault in invalid.errors()):
             problem = "is from a newer ViTac; upgrade to read it"
         raise VitacError(f"{path} {problem}{cure and f'; or else {cure}'}") from None

@@ -151,7 +151,7 @@ class WorldModel(nn.Module):
         whole = images[:, np.arange(count + spare).clip(max=count - 1)] if spare else images
         return self.decode(self.encode(whole))[:, :count]
 
-    def inputs(self, context: Context, commands: np.ndarray) -> Inputs:
+    def inputs(self, context: Context, commands: np.ndarray, with_views: bool = True) -> Inputs:
         """`commands` are as `action_features` takes them."""
         design, now, first = self.config.design, context.now, context.first
         given = {role: now.latents[role] for role in self.config.streams if role in now.latents}
@@ -168,7 +168,7 @@ class WorldModel(nn.Module):
                 hints[role]["pose"] = to_tokens(
                     self.tensor(sensor_pose.maps(design, role, stream, *where)).float()
                 )
-        views = Views(self, context, commands) if design.reprojected else None
+        views = Views(self, context, commands) if design.reprojected and with_views else None
         for role, more in views.hints.items() if views else ():
             hints[role] |= more
         given[STATE] = self.tensor(motion.context_features(now.states)).float()

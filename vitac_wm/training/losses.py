@@ -84,7 +84,7 @@ class Examples:
 
 def scale_samples(model: WorldModel, examples: Examples) -> dict[str, Tensor]:
     """By name, the values that each of the model's scales standardises."""
-    inputs, samples = model.inputs(examples.context, examples.commands), {}
+    inputs, samples = model.inputs(examples.context, examples.commands, with_views=False), {}
     for role, future in examples.futures(model).items():
         there, given = inputs.present[role], inputs.context[role]
         samples[f"context_{role}"] = examples.context.now.latents.get(role, given)[there]

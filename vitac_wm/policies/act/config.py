@@ -1,6 +1,7 @@
 """What a policy's folder says about itself. Needs no torch, so that misfits are found quickly."""
 
 import math
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
@@ -67,7 +68,7 @@ PRESETS = {
 }
 
 
-class Skill(BaseModel, frozen=True):
+class Skill(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """What the policy does on one instruction."""
 
     instruction: str
@@ -77,7 +78,7 @@ class Skill(BaseModel, frozen=True):
     most_steps: int | None = None
 
 
-class PolicyConfig(BaseModel):
+class PolicyConfig(BaseModel, extra="forbid", allow_inf_nan=False):
     version: Literal[1] = 1
     rate_hz: PositiveFloat
     streams: dict[Role, PolicyInput]
@@ -145,7 +146,7 @@ class PolicyConfig(BaseModel):
 
 def plain(instruction: str) -> str:
     """Case, spacing and a full stop do not make another instruction."""
-    return " ".join(instruction.casefold().split()).rstrip(". ")
+    return " ".join(unicodedata.normalize("NFKC", instruction).casefold().split()).rstrip(". ")
 
 
 def _alike(one: Controller, other: Controller) -> bool:

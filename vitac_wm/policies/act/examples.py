@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from vitac_wm.files import replacing
 from vitac_wm.geometry import poses
 from vitac_wm.geometry.images import fit_image, size_of
 from vitac_wm.model import motion
-from vitac_wm.model.world_model import WorldModel
 from vitac_wm.policies.act.chunks import encode_chunks, state_features
 from vitac_wm.policies.act.config import HORIZON
 from vitac_wm.policies.act.nudges import WristCamera, draw_nudges, find_grips
 from vitac_wm.progress import say, track
 from vitac_wm.training.cache import CachedEpisode
+
+if TYPE_CHECKING:
+    from vitac_wm.model.world_model import WorldModel
 
 # A demonstration has ended once its commands stay this near to its last one.
 AT_REST_M, AT_REST_RAD = 0.001, 0.01
@@ -139,7 +142,7 @@ def _last_move(commands: np.ndarray) -> int:
 
 
 def redraw(
-    model: WorldModel, episodes: Sequence[Episode], cached: Sequence[CachedEpisode]
+    model: "WorldModel", episodes: Sequence[Episode], cached: Sequence[CachedEpisode]
 ) -> list[CachedEpisode]:
     """The episodes as the model's autoencoder draws them, cached too. Dreams are so already."""
     # Keyed on what the autoencoder does, so that a tuned model shares the cache of its parent.
@@ -154,7 +157,7 @@ def redraw(
     ]
 
 
-def _redraw(model: WorldModel, episode: CachedEpisode, mark: str) -> CachedEpisode:
+def _redraw(model: "WorldModel", episode: CachedEpisode, mark: str) -> CachedEpisode:
     redrawn = replace(episode, path=episode.path.with_suffix(f".{mark[:16]}.steps"))
     if redrawn.path.exists():
         return redrawn

@@ -15,9 +15,9 @@ from vitac_wm.geometry import kinematics, poses
 from vitac_wm.geometry.actions import Action
 from vitac_wm.geometry.images import fit_image, size_of
 from vitac_wm.model import motion
-from vitac_wm.model.checkpoint import load_weights, packed_weights
 from vitac_wm.model.config import ModelConfig
 from vitac_wm.model.hardware import best_device
+from vitac_wm.model.weights import load_weights, packed_weights
 from vitac_wm.policies.act.chunks import decode_chunks, state_features
 from vitac_wm.policies.act.config import (
     CONFIG_FILE,

@@ -13,7 +13,6 @@ from torch.nn import functional as F
 from vitac_wm.episodes import Episode, open_dataset
 from vitac_wm.errors import VitacError, unknown
 from vitac_wm.files import Places, listed
-from vitac_wm.model.checkpoint import load_model
 from vitac_wm.model.config import read_config
 from vitac_wm.model.hardware import best_device, mixed_precision
 from vitac_wm.policies.act.config import (
@@ -96,6 +95,8 @@ def train_policy(
     cameras = [_wrist_camera(config, episode) for episode in episodes]
     examples = Examples(cached, skills, cameras, list(map(kind_of, episodes)))
     if model:
+        from vitac_wm.model.checkpoint import load_model  # diffusers takes seconds
+
         examples.redrawn = redraw(load_model(model), episodes, cached)
 
     # A run resumes only its own state: one of other data or settings starts afresh.
