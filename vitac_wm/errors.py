@@ -74,7 +74,8 @@ def install_hint(*extras: str) -> str:
     if installed.read_text("INSTALLER") == "uv":  # whose environments have no pip
         words = ["uv", "pip", "install", "--python", sys.executable]
     if vcs := origin.get("vcs_info"):
-        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+        hosted = url.replace("file:///", "file://localhost/")  # older pips demand a host
+        url = f"{vcs['vcs']}+{hosted}@{vcs['commit_id']}"
     if origin.get("dir_info", {}).get("editable"):
         from urllib.request import url2pathname
 

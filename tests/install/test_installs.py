@@ -7,6 +7,7 @@ import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
+from urllib.parse import quote
 from zipfile import ZipFile
 
 import pytest
@@ -77,7 +78,7 @@ def source(wheel):
     """What follows `pip install`."""
     return lambda kind, extras: {
         "wheel": [f"{wheel}[{extras}]"],
-        "git": [f"vitac-wm[{extras}] @ git+{ROOT.as_uri()}"],
+        "git": [f"vitac-wm[{extras}] @ git+file://localhost{quote(str(ROOT))}"],
         "clone": ["--editable", f"{ROOT}[{extras}]"],
     }[kind]
 

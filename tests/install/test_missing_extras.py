@@ -41,6 +41,11 @@ def installed(tmp_path, monkeypatch):
             [*PIP, "vitac-wm[ros,twin] @ git+ssh://git@lab.test/vitac@abc"],
         ),
         (
+            {"url": "file:///clone", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
+            "pip\n",
+            [*PIP, "vitac-wm[ros,twin] @ git+file://localhost/clone@abc"],
+        ),
+        (
             {"url": "file:///Zo%C3%AB%27s%20%24lab", "dir_info": {"editable": True}},
             "pip\n",
             [*PIP, "--editable", "/Zoë's $lab[ros,twin]"],
