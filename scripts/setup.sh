@@ -36,5 +36,10 @@ wanted="$extras $PWD $(cat pyproject.toml constraints.txt | sha256sum)"
 [ "$(cat "$venv/.installed-$purpose" 2>/dev/null)" = "$wanted" ] && exit
 echo "Installing Python packages into $venv; this takes a few minutes, once"
 [ -x "$venv/bin/pip" ] || "$python" -m venv $venv_options "$venv"
-"$venv/bin/pip" install --quiet --constraint constraints.txt torch==2.13.0 --editable ".[$extras]"
+"$venv/bin/pip" install --quiet --no-compile --constraint constraints.txt \
+  torch==2.13.0 --editable ".[$extras]"
+# pip would compile on one core, other packages' tests too, and leave out our own source. Like pip,
+# pass over the few files that are written for a newer Python.
+"$venv/bin/python" -W ignore -m compileall -qq -j 0 -x '/tests/' \
+  "$venv/lib" vitac_wm vitac_cli robot_bringup calibration ros2_ws/src || true
 echo "$wanted" >"$venv/.installed-$purpose"
