@@ -34,7 +34,7 @@ SHARED_SERVER = (
 def compare(
     rig: Rig | str | Path,
     model: str | Path,
-    policy: str,
+    policy: str | Path,
     out: str | Path,
     task: str | None = None,
     episodes: int = 1,
@@ -51,7 +51,7 @@ def compare(
 
     The task is by default the rig's first. `free_policy` is a second server of a ws:// policy.
     """
-    rig, folder = load_rig(rig), Path(out).absolute()
+    rig, policy, folder = load_rig(rig), str(policy), Path(out).absolute()
     task = task or next(iter(rig.tasks), "")
     beside: dict[str, dict[str, Any]] = {"compare": {"out": folder, "task": task}}
     if model != REMOTE:
@@ -76,10 +76,10 @@ def compare(
     return _report(list(map(Episode, paths)))
 
 
-def _model_settings(rig: Rig, model: str | Path, policy: str | None) -> dict[str, Any]:
+def _model_settings(rig: Rig, model: str | Path, policy: str | Path | None) -> dict[str, Any]:
     read_config(model).check_fits(rig, list(rig.streams), f"rig {rig.name!r}")
     if policy:
-        check_policy(policy, rig=rig)
+        check_policy(str(policy), rig=rig)
     return {"model": model, "policy": policy}
 
 
@@ -101,7 +101,9 @@ def describe_comparison(report: dict[str, Any]) -> str:
     return f"{describe(report)}\n{describe_matches(report['matched'])}".strip()
 
 
-def run_world_model(rig: Rig | str | Path, model: str | Path, policy: str | None = None) -> None:
+def run_world_model(
+    rig: Rig | str | Path, model: str | Path, policy: str | Path | None = None
+) -> None:
     """The world-model node alone, for a rig on another host, until Ctrl-C."""
     rig = across_hosts(load_rig(rig))
     graph = [node_process("world_model", rig, _model_settings(rig, model, policy))]

@@ -15,8 +15,8 @@ def free_abandoned_shared_memory() -> None:
     """Fast DDS's owner of a segment or port holds a lock beside it, and its peers map it."""
     families = defaultdict(list)
     for path in SHARED_MEMORY.iterdir():
-        if name := FILE_NAME.fullmatch(path.name):
-            families[name[1]].append(path)
+        if known := FILE_NAME.fullmatch(path.name):
+            families[known[1]].append(path)
     unowned = [n for n in families if not (_is_locked(f"{n}_el") or _is_locked(f"{n}_sl"))]
     mapped = _mapped_files() if unowned else set()
     for name in unowned:

@@ -28,7 +28,7 @@ def record_rollouts(
     rig: Rig | str | Path,
     task: str,
     out: str | Path,
-    policy: str,
+    policy: str | Path,
     episodes: int = 1,
     seed: int = 0,
     failures: float = 0.0,
@@ -44,7 +44,7 @@ def record_rollouts(
 
     `beside` gives the settings of further nodes.
     """
-    rig = load_rig(rig)
+    rig, policy = load_rig(rig), str(policy)
     if not rig.arm.driver:
         raise VitacError(f"a policy needs ViTac's gate; rig {rig.name!r} has no arm.driver")
     told = {"task": task, "instruction": instruction or rig.task(task).instruction}

@@ -26,6 +26,7 @@ from vitac_wm.rig import Rig
 from vitac_wm.rig.schema import SECOND_NS
 
 PACKET = "std_msgs/msg/UInt8MultiArray"
+SHAPES: dict[str, tuple[int, ...]] = {"base_T_tool": (4, 4), "gripper_m": (), "wrench": (6,)}
 # Within what a ROS stamp holds, also when the most steps are added.
 Time = Annotated[int, Field(ge=0, lt=(2**31 - 10**6) * SECOND_NS)]
 Steps = Annotated[int, Field(ge=0, lt=10**6)]
@@ -142,10 +143,11 @@ def _has_shapes(step: Step, sizes: Mapping[str, Size]) -> bool:
     for role, image in seen.images.items():
         if role not in sizes or not _is_array(image, "B", (*sizes[role][::-1], 3)):
             return False
-    for part in filter(None, (seen.state, step.requested, step.applied)):
-        shapes = {"base_T_tool": (4, 4), "gripper_m": (), "wrench": (6,)}
+    for part in (seen.state, step.requested, step.applied):
+        if part is None:
+            continue
         for name, value in vars(part).items():
-            shape = shapes.get(name, (np.size(value),))
+            shape = SHAPES.get(name, (np.size(value),))
             if value is not None and not _is_array(value, "fd", shape):
                 return False
         if poses.why_not_rigid(part.base_T_tool):
