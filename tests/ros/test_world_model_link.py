@@ -7,6 +7,7 @@ import threading
 import time
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from arm_stand_ins import node_of
@@ -21,6 +22,8 @@ from vitac_ros.intake import Intake
 from vitac_ros.node import connect, spin_once
 from vitac_ros.triggers import serve
 from vitac_wm.episodes import Episode, codec
+from vitac_wm.policies import policy_info
+from vitac_wm.policies.openpi.server import serving
 from vitac_wm.rig import Rig
 
 VITAC = sys.executable, "-m", "vitac_cli"
@@ -140,6 +143,21 @@ def test_a_model_on_another_host_gets_small_frames_and_cannot_reach_the_arm(stac
     )
     (link,) = (c for c in json.loads(checked.stdout)["checks"] if c["name"] == "world model")
     assert link["level"] == "ok" and "its clock is" in link["text"], link
+
+
+@pytest.mark.long
+def test_a_served_policy_runs_on_the_rig_and_its_second_server_in_the_model(stack, tmp_path, vitac):
+    rig = load_rig("twin")
+    first, second = (stack.enter_context(serving("pretrained", rig, port=0)) for _ in range(2))
+    arguments = "twin", "pretrained", first, "--free-policy", second, "--seed", 400_000
+    (trial,) = json.loads(vitac("compare", *arguments, "--out", tmp_path, "--json").stdout)[
+        "trials"
+    ]
+    episode = Episode(trial["path"])
+    assert episode.header.policy.is_same(policy_info("pretrained", rig))
+    assert episode.summary.complete and len(trial["votes"]) == 3 and imagined_frames(trial) > 24
+    states = [step.observation.state for step in episode.steps(())]
+    assert np.ptp([state.base_T_tool[2, 3] for state in states if state]) > 0.05
 
 
 def test_the_doctor_measures_a_clock_that_is_behind(stack, namespace):
