@@ -106,7 +106,10 @@ def fill_the_disk(command: Command) -> None:
         if command.ledger.open_episodes():
             raise Miss("an episode began on a full disk")
     path = command.in_mid_episode()
+    recorder = dict(command.family())["recorder"]
+    recorder.suspend()  # or it may see the disk filling, and end its episode in time
     with filled(path.parent, 0):
+        recorder.resume()
         command.ledger.may_delete = False  # that would make room
         command.ends(1, "^vitac: cannot (write .*No space left|start: the disk is nearly full)")
     if path.exists():  # a temporary file made just enough room, and then the label found none
