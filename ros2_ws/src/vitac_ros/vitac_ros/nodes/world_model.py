@@ -20,7 +20,7 @@ from vitac_ros.compare.packets import ModelStatus, Packet, StepErrors, rig_diges
 from vitac_ros.node import repeating, run, spin_once
 from vitac_ros.outlet import Outlet
 from vitac_ros.triggers import serve
-from vitac_wm.episodes import Observation, Step, codec
+from vitac_wm.episodes import Step, codec
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry.actions import Action
 from vitac_wm.imagination.environment import Imagination, Past
