@@ -7,16 +7,14 @@ several copies of it share out the cells.
 """
 
 import argparse
-import fcntl
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from study import locked
 
 from vitac_bringup.rigs import load_rig
 from vitac_bringup.twin.simulate import simulate
@@ -66,18 +64,6 @@ ROWS = {
     "gelsight-transfer": Row("20 GelSight episodes, tuned", sensor="gelsight-"),
     "gelsight-scratch": Row("20 GelSight episodes, from scratch", (), sensor="gelsight-"),
 }
-
-
-@contextmanager
-def locked(path: Path, wait: bool = True) -> Iterator[bool]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            yield False
-        else:
-            yield True
 
 
 def episodes(work: Path, name: str) -> Path:

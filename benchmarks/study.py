@@ -8,7 +8,8 @@ import argparse
 import fcntl
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -39,11 +40,23 @@ def shared_options(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[bool]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            yield False
+        else:
+            yield True
+
+
 class Study:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.seeds = range(options.seed, options.seed + options.trials)
-        (options.work / "locks").mkdir(parents=True, exist_ok=True)
+        options.work.mkdir(parents=True, exist_ok=True)
 
     def cell(
         self, name: str, inputs: Figures, run: Callable[[], Figures] | None, wait: bool = False
@@ -57,12 +70,8 @@ class Study:
 
         if not run or saved():
             return saved()
-        with (self.options.work / "locks" / name.replace("/", "-")).open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except BlockingIOError:
-                return None
-            if not saved():
+        with locked(self.options.work / "locks" / name.replace("/", "-"), wait) as is_ours:
+            if is_ours and not saved():
                 began = time.process_time()
                 figures = {"inputs": inputs} | run()
                 figures["core_seconds"] = round(time.process_time() - began, 1)

@@ -72,6 +72,7 @@ class Imagination:
         else:
             past = Past(start)
         layout = _layout(model, past.first, remembered, rig)
+        layout = landmarks.jittered(layout, self.rng) if self.rng else layout
         if past.last_open:
             layout["base_T_grasp"] = past.last_open.base_T_tool
         present = {role: np.ones(1, bool) for role in roles}

@@ -20,6 +20,8 @@ LAYOUT = np.dtype(
 CLOSED_SHARE = 0.5
 # Relations are linear up to about these sizes and logarithmic beyond: jams turn on millimetres.
 FINE_M, FINE_RAD = 0.002, 0.04
+DOUBT_M, DOUBT_RAD = 0.00015, 0.005
+NEARBY_M = 0.065
 RELATIONS_SIZE = 32
 #: Upright, as the landmarks are, for a tool that points down.
 TOOL_T_UPRIGHT = poses.from_rpy((0, 0, 0), (np.pi, 0, 0))
@@ -27,6 +29,16 @@ TOOL_T_UPRIGHT = poses.from_rpy((0, 0, 0), (np.pi, 0, 0))
 
 def unknown_layouts(count: int) -> np.ndarray:
     return np.zeros(count, LAYOUT)
+
+
+def jittered(layouts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """With each landmark moved by about as much as the locator errs."""
+    moved, shape = layouts.copy(), (len(layouts), 2, 3)
+    shifts, turns = (
+        rng.normal(0, spread, shape) for spread in ((DOUBT_M, DOUBT_M, 0), (0, 0, DOUBT_RAD))
+    )
+    moved["base_T_landmarks"] = layouts["base_T_landmarks"] @ poses.from_rotvec(shifts, turns)
+    return moved
 
 
 def is_closed(gripper_m: np.ndarray | float, open_m: np.ndarray | float) -> np.ndarray:
@@ -54,17 +66,23 @@ def anchors(layouts: np.ndarray, commands: np.ndarray, hands: np.ndarray) -> np.
     return np.concatenate([landmarks, taken[:, :, None]], axis=2)
 
 
+def small_turns(moves: np.ndarray) -> np.ndarray:
+    """Nearly their rotation vectors, and much quicker."""
+    return (moves[..., [2, 0, 1], [1, 2, 0]] - moves[..., [1, 2, 0], [2, 0, 1]]) / 2
+
+
 def relations(
-    layouts: np.ndarray, commands: np.ndarray, hands: np.ndarray, placed: np.ndarray
+    layouts: np.ndarray, commands: np.ndarray, hands: np.ndarray, nearby_only: bool = False
 ) -> np.ndarray:
-    """(batch, time, RELATIONS_SIZE), from `anchors`."""
-    hand, (source, goal, taken) = hands["base_T_tool"] @ TOOL_T_UPRIGHT, np.moveaxis(placed, 2, 0)
-    grasp = grasps(layouts, commands) @ TOOL_T_UPRIGHT
+    """(batch, time, RELATIONS_SIZE). With `nearby_only`, a landmark fades as the hand leaves it."""
+    source, goal, taken = np.moveaxis(anchors(layouts, commands, hands), 2, 0)
+    hand, grasp = (at @ TOOL_T_UPRIGHT for at in (hands["base_T_tool"], grasps(layouts, commands)))
     pairs = (source, hand), (goal, hand), (goal, taken), (hand, taken), (source, grasp)
     between = np.stack([poses.invert(a) @ b for a, b in pairs], axis=2)
-    # For a small turn, these are its rotation vector.
-    turns = between[..., [2, 0, 1], [1, 2, 0]]
-    fine = np.arcsinh(np.concatenate([between[..., :3, 3] / FINE_M, turns / FINE_RAD], axis=-1))
+    shifts, turns = between[..., :3, 3], between[..., [2, 0, 1], [1, 2, 0]]
+    fine = np.arcsinh(np.concatenate([shifts / FINE_M, turns / FINE_RAD], axis=-1))
+    if nearby_only:
+        fine /= 1 + np.square(shifts[..., :2] / NEARBY_M).sum(-1, keepdims=True) ** 3
     open_m = layouts["open_m"][:, None]
     fingers = (
         6 * hands["gripper_m"] / open_m - 3,

@@ -11,6 +11,7 @@ from vitac_wm.geometry.images import Size
 from vitac_wm.model import landmarks, rays
 from vitac_wm.model.config import LATENT_PX, ModelConfig, StreamInput, is_calibrated
 from vitac_wm.model.locator import CELL_PX, Locator, View, fused
+from vitac_wm.model.mover import Mover
 from vitac_wm.model.painter import Painter
 from vitac_wm.rig import Rig
 
@@ -32,6 +33,7 @@ class Layout(nn.Module):
             if stream.kind == "camera"
         }
         self.locator = Locator(tasks)
+        self.mover = Mover(tasks)
         self.painters = nn.ModuleList(
             Painter(tasks, stream.grid[0] * stream.grid[1], channels)
             for stream in self.streams.values()
@@ -78,7 +80,7 @@ class Layout(nn.Module):
     ) -> dict[str, Tensor]:
         """Standardised latents by role, for (batch, time) commands and the states they led to."""
         placed = landmarks.anchors(layouts, commands, states)
-        relations = self._tensor(landmarks.relations(layouts, commands, states, placed))
+        relations = self._tensor(landmarks.relations(layouts, commands, states))
         batch, time = commands.shape
         tasks = torch.from_numpy(layouts["task"].repeat(time)).to(relations.device)
         painted = {}

@@ -1,6 +1,7 @@
-"""Ready-made pictures for the cameras on the hand. The transformer says how much of each to take.
+"""What is made ready for the transformer: pictures for the cameras on the hand, and the motion.
 
-They are painted where the layout is known, and else reprojected from the first frames.
+Where the layout is known, the mover gives the motion, and the pictures are painted along it. Else
+they are reprojected from the first frames. The transformer says how much of each picture to take.
 """
 
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vitac_wm.model import landmarks, reprojection
+from vitac_wm.model import landmarks, motion, mover, reprojection
 from vitac_wm.model.config import FRAMES_PER_LATENT, HORIZON, LATENT_STEPS, STATE, ModelConfig
 from vitac_wm.model.context import Context
 from vitac_wm.model.tokens import PATCH, to_tokens
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 PAINTINGS = 2
 RELATIONS_IN_A_STEP = FRAMES_PER_LATENT * landmarks.RELATIONS_SIZE
+MOTION_IN_A_STEP = FRAMES_PER_LATENT * motion.CHANGE_SIZE
 
 
 def share_counts(config: ModelConfig) -> tuple[int, int]:
@@ -30,10 +32,15 @@ def share_counts(config: ModelConfig) -> tuple[int, int]:
 
 def hint_sizes(config: ModelConfig, role: str) -> dict[str, int]:
     design, channels = config.design, config.architecture.latent_channels
-    if role in design.reprojected:
-        painted = {"unpainted": PATCH * channels} if design.layout else {}
-        return {"views": share_counts(config)[0] * channels} | painted
-    return {"relations": RELATIONS_IN_A_STEP} if design.layout and role == STATE else {}
+    if role not in design.reprojected:
+        return {}
+    painted = {"unpainted": PATCH * channels, "painted": FRAMES_PER_LATENT * PATCH * channels}
+    return {"views": share_counts(config)[0] * channels} | (painted if design.layout else {})
+
+
+def aside_sizes(config: ModelConfig) -> dict[str, int]:
+    sizes = {"relations": RELATIONS_IN_A_STEP, "motion": MOTION_IN_A_STEP}
+    return sizes if config.design.layout else {}
 
 
 class Views:
@@ -41,79 +48,82 @@ class Views:
 
     @torch.no_grad()
     def __init__(self, model: "WorldModel", context: Context, commands: np.ndarray) -> None:
-        self._model, self._context, self._commands = model, context, commands
-        self._known, now = np.flatnonzero(context.layouts["is_known"]), context.now
+        self._model, self._context, now = model, context, context.now
+        self._known = np.flatnonzero(context.layouts["is_known"])
         self.roles = [role for role in model.config.design.reprojected if role in now.latents]
-        following = model.scales["following"].mean.cpu().numpy()
-        expected = commands.copy()
-        expected["base_T_tool"][:, 0] = now.states["base_T_tool"]
-        expected["base_T_tool"][:, 1:] = reprojection.expected_poses(
-            now.states, commands, following
-        )
-        later = expected["base_T_tool"][:, 1:]
-        self._reprojected = {role: self._reproject(role, later) for role in self.roles}
-        #: By role and name, as tokens.
-        self.hints = {
-            role: {"views": to_tokens(model.scales[f"context_{role}"].as_input(views).flatten(-2))}
-            for role, views in self._reprojected.items()
-        }
-        if not model.layout:
-            return
-        relations = np.zeros((*commands.shape, landmarks.RELATIONS_SIZE), np.float32)
-        given = context.layouts[self._known], commands[self._known], expected[self._known]
-        if self._known.size:
-            relations[self._known] = landmarks.relations(*given, landmarks.anchors(*given))
-        self.hints[STATE] = {"relations": to_tokens(model.tensor(relations[:, 1:]))}
-        #: What the painter has wrong already, such as a thing that has slipped or fallen.
-        self._unpainted = {
-            r: -change for r, change in self._painted(now.states[:, None], 0).items()
-        }
-        for role, error in self._unpainted.items():
-            tokens = to_tokens(error / model.scales[f"change_{role}"].spread, steps=1)
-            self.hints[role]["unpainted"] = tokens.expand(-1, LATENT_STEPS, -1, -1)
+        #: As tokens: by role and name, and by name.
+        self.hints: dict[str, dict[str, Tensor]] = {}
+        self.asides: dict[str, Tensor] = {}
+        self._options: dict[str, list[Tensor]] = {}
+        expected = model.expected_path(now.states, commands)
+        for role in self.roles:
+            views = self._reprojected(role, expected["base_T_tool"][:, 1:])
+            standard = model.scales[f"context_{role}"].as_input(views)
+            self.hints[role] = {"views": to_tokens(standard.flatten(-2))}
+            self._options[role] = [views - now.latents[role][:, None, :, :, None]]
+        if model.layout:
+            self._add_paintings(commands, self._add_motion(commands, expected))
 
-    def changes(self, shares: Mapping[str, Tensor], states: np.ndarray) -> dict[str, Tensor]:
-        """By role, as tokens: what these shares add to the context.
-
-        `states` are the transformer's own prediction, so a jam that it foresees is painted too.
-        """
-        painted = self._painted(states, 1) if self._model.layout else {}
-        found = {}
-        for role, views in self._reprojected.items():
-            options = [views - self._context.now.latents[role][:, None, :, :, None]]
-            if role in painted:
-                options += [torch.stack([painted[role], painted[role] + self._unpainted[role]], -2)]
-            parts = shares[role].split(share_counts(self._model.config), dim=-1)
-            spread = self._model.scales[f"change_{role}"].spread
-            taken = [_taken(part, one / spread) for part, one in zip(parts, options, strict=False)]
-            found[role] = torch.stack(taken).sum(0)
-        return found
-
-    @torch.no_grad()
-    def _painted(self, states: np.ndarray, first: int) -> dict[str, Tensor]:
-        """By role, (batch, time, h, w, c) changes from now, for steps from the window's `first`."""
-        model, context, rows, count = self._model, self._context, self._known, states.shape[1]
-        now = {role: context.now.latents[role][:, None] for role in self.roles}
-        changes = {r: torch.zeros_like(now[r]).repeat(1, count, 1, 1, 1) for r in self.roles}
-        if model.layout and rows.size:
-            commands, rigs = (
-                self._commands[rows, first : first + count],
-                [context.rigs[n] for n in rows],
-            )
-            layouts = context.layouts[rows]
-            for role, standard in model.layout.paint(layouts, commands, states[rows], rigs).items():
-                changes[role][rows] = (
-                    model.scales[f"context_{role}"].restore(standard) - now[role][rows]
+    def completed(
+        self, clean: Mapping[str, Tensor], shares: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """The transformer's clean tokens, with its `shares` of the pictures, and the motion."""
+        model, whole = self._model, dict(clean)
+        for role, options in self._options.items():
+            parts = shares[role].split(share_counts(model.config), dim=-1)
+            for part, changes in zip(parts, options, strict=False):
+                whole[role] = whole[role] + _taken(
+                    part, changes / model.scales[f"change_{role}"].spread
                 )
-        return changes
+        if model.layout:
+            whole[STATE] = self._motion.where(self._is_foreseen, whole[STATE])
+        return whole
 
-    def _reproject(self, role: str, later: np.ndarray) -> Tensor:
+    def _add_motion(self, commands: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        """Returns the states of the rows whose layout is known, from now on."""
+        model, rows = self._model, self._known
+        assert model.layout
+        layouts, now = self._context.layouts[rows], self._context.now.states[rows]
+        changes = np.full((len(commands), HORIZON, motion.CHANGE_SIZE), np.nan, np.float32)
+        relations = np.zeros((*commands.shape, landmarks.RELATIONS_SIZE), np.float32)
+        states = now[:, None]
+        if rows.size:
+            foreseen = (
+                model.layout.mover(layouts, now, commands[rows], expected[rows]).cpu().numpy()
+            )
+            changes[np.ix_(rows, range(HORIZON), mover.FORESEEN)] = foreseen
+            later = motion.apply_changes(now, commands[rows], np.nan_to_num(changes[rows]))
+            states = np.concatenate([states, later], axis=1)
+            relations[rows] = landmarks.relations(layouts, commands[rows], states)
+        standard = to_tokens(model.scales[f"change_{STATE}"](model.tensor(changes)))
+        self._motion, self._is_foreseen = standard.nan_to_num(), standard.isfinite()
+        self.asides["motion"] = self._motion[:, :, 0].asinh()
+        self.asides["relations"] = to_tokens(model.tensor(relations[:, 1:]))[:, :, 0]
+        return states
+
+    def _add_paintings(self, commands: np.ndarray, states: np.ndarray) -> None:
+        model, context, rows, painted = self._model, self._context, self._known, {}
+        if model.layout and rows.size:
+            rigs = [context.rigs[row] for row in rows]
+            painted = model.layout.paint(context.layouts[rows], commands[rows], states, rigs)
+        for role in self.roles:
+            now = context.now.latents[role][:, None]
+            changes = torch.zeros_like(now).repeat(1, 1 + HORIZON, 1, 1, 1)
+            if painted:
+                changes[rows] = model.scales[f"context_{role}"].restore(painted[role]) - now[rows]
+            # What the painter has wrong already, such as a thing that has slipped or fallen.
+            unpainted, later = -changes[:, :1], changes[:, 1:]
+            self._options[role].append(torch.stack([later, later + unpainted], dim=-2))
+            spread = model.scales[f"change_{role}"].spread
+            tokens = to_tokens(unpainted / spread, steps=1)
+            self.hints[role]["unpainted"] = tokens.expand(-1, LATENT_STEPS, -1, -1)
+            self.hints[role]["painted"] = to_tokens(later / spread)
+
+    def _reprojected(self, role: str, later: np.ndarray) -> Tensor:
         """(batch, HORIZON, h, w, planes, c). Where the layout is known, now stands in."""
         model, context, first = self._model, self._context, self._context.first
-        planes_m = model.config.design.planes_m
-        views = context.now.latents[role][:, None, :, :, None].repeat(
-            1, HORIZON, 1, 1, len(planes_m), 1
-        )
+        planes_m, now = model.config.design.planes_m, context.now.latents[role]
+        views = now[:, None, :, :, None].repeat(1, HORIZON, 1, 1, len(planes_m), 1)
         for row in np.setdiff1d(np.flatnonzero(context.present[role]), self._known).tolist():
             pictures = {
                 camera: model.decode(latents[row, None, None])[0, 0]

@@ -23,7 +23,7 @@ from vitac_wm.model.recipes import RECIPES
 from vitac_wm.model.scales import Scales, Standardiser
 from vitac_wm.model.tokens import PATCH, to_tokens
 from vitac_wm.model.transformer import StreamShape, ViewAwareDiT
-from vitac_wm.model.views import RELATIONS_IN_A_STEP, Views, hint_sizes, share_counts
+from vitac_wm.model.views import Views, aside_sizes, hint_sizes, share_counts
 from vitac_wm.model.wan import WanAutoencoder
 from vitac_wm.rig import Rig
 
@@ -67,8 +67,7 @@ class WorldModel(nn.Module):
         sizes |= {"context_state": motion.CONTEXT_SIZE, "change_state": motion.CHANGE_SIZE}
         sizes |= {"actions": motion.ACTION_SIZE, **asides}
         sizes |= {"following": reprojection.FOLLOWING_SIZE} if design.reprojected else {}
-        if design.layout:
-            asides["relations"] = RELATIONS_IN_A_STEP
+        asides |= aside_sizes(config)
         self.layout = Layout(config) if design.layout else None
         self.scales = Scales({name: Standardiser(size) for name, size in sizes.items()})
         frames = FRAMES_PER_LATENT // codec.frames_per_latent
@@ -151,6 +150,13 @@ class WorldModel(nn.Module):
         whole = images[:, np.arange(count + spare).clip(max=count - 1)] if spare else images
         return self.decode(self.encode(whole))[:, :count]
 
+    def expected_path(self, now: np.ndarray, commands: np.ndarray) -> np.ndarray:
+        """The commands, with the poses that they would lead to if nothing were in the way."""
+        path, following = commands.copy(), self.scales["following"].mean.cpu().numpy()
+        path["base_T_tool"][:, 0] = now["base_T_tool"]
+        path["base_T_tool"][:, 1:] = reprojection.expected_poses(now, commands, following)
+        return path
+
     def inputs(self, context: Context, commands: np.ndarray, with_views: bool = True) -> Inputs:
         """`commands` are as `action_features` takes them."""
         design, now, first = self.config.design, context.now, context.first
@@ -213,8 +219,7 @@ class WorldModel(nn.Module):
         tokens = {role: recipe.tokens(role, context[role], noisy[role], level) for role in context}
         steering = recipe.steering(inputs.actions, context[STATE])
         asides = {name: self.scales[name].as_input(v) for name, v in inputs.asides.items()}
-        if self.layout:
-            asides["relations"] = inputs.hints[STATE]["relations"][:, :, 0]
+        asides |= inputs.views.asides if inputs.views else {}
         with self.mixed_precision():
             outputs = self.transformer(
                 tokens, inputs.present, steering, sigma, inputs.hints, asides
@@ -227,11 +232,7 @@ class WorldModel(nn.Module):
             role: recipe.estimate(role, output, context[role], noisy[role], level)
             for role, output in outputs.items()
         }
-        if inputs.views:
-            states = self.prediction(inputs, {STATE: clean[STATE].nan_to_num()}).states
-            for role, change in inputs.views.changes(shares, states).items():
-                clean[role] = clean[role] + change
-        return clean
+        return inputs.views.completed(clean, shares) if inputs.views else clean
 
     @torch.no_grad()
     def predict(

@@ -1,6 +1,7 @@
-"""Teaches a model the layout of its tasks: first to find their things, then to paint them."""
+"""Teaches a model its tasks' layout: to find their things, paint them, and move among them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from torch.nn import functional as F
 
 from vitac_wm.episodes import Episode
 from vitac_wm.errors import VitacError
+from vitac_wm.model import landmarks, motion
 from vitac_wm.model.locator import ARROW_M, CELL_PX, Locator
+from vitac_wm.model.mover import FORESEEN, UNITS
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.progress import say, track
 from vitac_wm.training.cache import CachedEpisode
@@ -22,6 +25,8 @@ SCENES_IN_A_BATCH, LATER_VIEWS_IN_A_BATCH, FRAMES_IN_A_BATCH = 12, 2, 48
 #: How far a demonstration usually is from its landmark, in each number of an estimate.
 SHOWN_ERRORS_M = (0.002, 0.002, 0.0005, 0.0005)
 SIGHTING_WEIGHT, TRUST_WEIGHT, TASK_WEIGHT = 1.0, 0.2, 0.2
+WINDOWS_IN_A_BATCH = 96
+STILL_M, STEPS_BETWEEN_RESTS = 0.0015, 4
 FAMILIAR_SHARE, MISFIT_MARGIN, SCENES_FOR_MISFIT = 0.99, 2.0, 300
 
 #: Optimises a network for a loss, under a title.
@@ -54,12 +59,14 @@ def fit_layout(
     fit(layout.locator, locating, "locator")
     layout.worst_misfit.fill_(torch.inf)
     placed = with_layouts(model, [e for e, _ in own], [steps for _, steps in own], closely=True)
-    frames = Windows([steps for steps in placed if steps.layouts is not None], length=1)
+    placed = [steps for steps in placed if steps.layouts is not None]
+    frames, windows = Windows(list(map(_without_rests, placed)), length=1), Windows(placed)
     fit(
         layout.painters,
         lambda rng: painter_loss(model, frames.sample(FRAMES_IN_A_BATCH, rng)),
         "painter",
     )
+    fit(layout.mover, lambda rng: mover_loss(model, windows, rng), "mover")
     firsts = frames.sample(SCENES_FOR_MISFIT, np.random.default_rng(0)).first_steps()
     latents = {role: model.latents_of(firsts.frames[role])[:, 0] for role in layout.streams}
     misfits = model.misfits(firsts.layouts, firsts.states[:, 0], latents, firsts.rigs)
@@ -115,3 +122,23 @@ def painter_loss(model: WorldModel, batch: Batch) -> Tensor:
     painted = model.layout.paint(batch.layouts, batch.commands, batch.states, batch.rigs)
     real = {r: model.scales[f"context_{r}"](model.latents_of(batch.frames[r])) for r in painted}
     return torch.stack([F.smooth_l1_loss(painted[r], real[r], beta=0.3) for r in painted]).mean()
+
+
+def _without_rests(episode: CachedEpisode) -> CachedEpisode:
+    """A hand that stands still shows the same picture again."""
+    states = episode.read()["state"]
+    places = np.column_stack([states["base_T_tool"][:, :3, 3], states["gripper_m"]])
+    is_new = ~(np.linalg.norm(np.diff(places, axis=0, prepend=np.nan), axis=1) < STILL_M)
+    is_due = np.arange(len(states)) % STEPS_BETWEEN_RESTS == 0
+    return replace(episode, usable=episode.usable & (is_new | is_due))
+
+
+def mover_loss(model: WorldModel, windows: Windows, rng: np.random.Generator) -> Tensor:
+    assert model.layout
+    indices = windows.draw(WINDOWS_IN_A_BATCH, rng)
+    states, commands = windows.motion(indices)
+    layouts, now = landmarks.jittered(windows.layouts(indices), rng), states[:, 0]
+    foreseen = model.layout.mover(layouts, now, commands, model.expected_path(now, commands))
+    real = model.tensor(motion.state_changes(states, commands)[..., FORESEEN]).float()
+    errors = (foreseen - real.nan_to_num()) * real.isfinite() / foreseen.new_tensor(UNITS)
+    return errors.abs().mean()

@@ -97,6 +97,11 @@ class Windows:
         steps = [self.episodes[episode].read(start, self.length) for episode, start in places]
         return np.stack([s["state"] for s in steps]), np.stack([s["command"] for s in steps])
 
+    def layouts(self, indices: np.ndarray) -> np.ndarray:
+        return _layouts(
+            [self.episodes[n] for n in self.episode_of[indices]], self.start_of[indices].tolist()
+        )
+
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if self._odds is None:
             return rng.integers(len(self), size=count)
@@ -114,16 +119,22 @@ class Windows:
 
 def _read(episodes: list[CachedEpisode], starts: Sequence[int], length: int) -> Batch:
     steps = np.empty((len(episodes), length), episodes[0].dtype)
-    layouts = unknown_layouts(len(episodes))
-    for row, (episode, start) in enumerate(zip(episodes, starts, strict=True)):
-        steps[row].view(np.uint8)[:] = episode.read(start, length).view(np.uint8)
-        if episode.layouts is not None:
-            layouts[row] = episode.layouts[start]
+    for row, episode, start in zip(steps, episodes, starts, strict=True):
+        row.view(np.uint8)[:] = episode.read(start, length).view(np.uint8)
+    layouts = _layouts(episodes, starts)
     present = {role: np.array([e.present[role] for e in episodes]) for role in episodes[0].present}
     frames = {role: steps["frames"][role] for role in present}
     gels = steps["contact"].dtype.names if "contact" in (steps.dtype.names or ()) else None
     contact = {role: steps["contact"][role] for role in gels or ()}
     return Batch(frames, present, steps["state"], steps["command"], contact, episodes, layouts)
+
+
+def _layouts(episodes: Sequence[CachedEpisode], starts: Sequence[int]) -> np.ndarray:
+    layouts = unknown_layouts(len(episodes))
+    for row, (episode, start) in enumerate(zip(episodes, starts, strict=True)):
+        if episode.layouts is not None:
+            layouts[row] = episode.layouts[start]
+    return layouts
 
 
 def _starts(usable: np.ndarray, length: int) -> np.ndarray:
