@@ -12,7 +12,7 @@ FINGERS = ["fr3_finger_joint1", "fr3_finger_joint2"]
 HAND = kinematics.forward(kinematics.HOME) @ poses.from_rpy((0, 0, 0.1034), (0, 0, -np.pi / 4))
 
 
-def write_bag(folder, fingers=FINGERS, opening=0.03, camera_lag_ms=150):
+def write_bag(folder, fingers=FINGERS, opening=0.03, camera_lag_ms=150, tool=None):
     def sent(ms):
         ns, picture = START_NS + ms * MS, np.full((8, 12, 3), ms // 50, np.uint8)
         arm = codec.encode_joints(JOINTS[::-1], kinematics.HOME[::-1], ns)
@@ -22,6 +22,8 @@ def write_bag(folder, fingers=FINGERS, opening=0.03, camera_lag_ms=150):
         yield "/joint_states", codec.JOINT_STATE, hand
         yield "/equilibrium_pose", codec.POSE, codec.encode_pose(HAND, ns, "base")
         yield "/apriltag/pose", codec.POSE, codec.encode_pose(np.eye(4), ns, "camera")
+        if tool is not None:
+            yield "/current_pose", codec.POSE, codec.encode_pose(tool, ns, "base")
         taken_ns = ns - camera_lag_ms * MS
         yield "/d435/image_raw", codec.IMAGE, codec.encode_image(picture, taken_ns, "")
         packed = codec.encode_compressed(picture, taken_ns, "", 90)

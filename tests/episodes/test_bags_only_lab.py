@@ -9,6 +9,7 @@ from vitac_wm.episodes.formats.bags.drafting import draft_rig
 from vitac_wm.episodes.formats.cuts import Cut
 from vitac_wm.episodes.formats.importing import import_episodes
 from vitac_wm.errors import VitacError
+from vitac_wm.geometry import kinematics, poses
 from vitac_wm.rig import read_rig
 
 
@@ -46,6 +47,17 @@ def test_a_robotiq_and_a_camera_on_another_clock_are_drafted(tmp_path):
     rig = rig.model_copy(update={"commands": type(rig.commands)()})
     (path,) = import_episodes(bag, tmp_path / "data", rig)
     assert next(Episode(path).steps()).observation.state.gripper_m == pytest.approx(0)
+
+
+def test_the_tool_is_measured_from_its_pose_unless_that_is_in_another_frame(tmp_path):
+    tool = HAND @ poses.from_rpy((0, 0, 0.05))
+    arm = read_rig(draft_rig(tmp_path / "a.yaml", write_bag(tmp_path / "a", tool=tool))).arm
+    assert arm.pose.topic == "/current_pose"
+    assert np.allclose(
+        kinematics.forward(kinematics.HOME) @ arm.flange_T_tool.matrix, tool, 0, 1e-3
+    )
+    in_room = write_bag(tmp_path / "b", tool=poses.from_rpy((2, 0, 0)) @ tool)
+    assert read_rig(draft_rig(tmp_path / "b.yaml", in_room)).arm.pose is None
 
 
 def test_an_angle_is_not_taken_for_a_width(tmp_path):

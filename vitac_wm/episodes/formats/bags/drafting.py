@@ -8,6 +8,7 @@ from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from vitac_wm.episodes import codec
@@ -18,13 +19,16 @@ from vitac_wm.episodes.formats.bags.reading import END_OF_TIME_NS, Bag, open_bag
 from vitac_wm.episodes.formats.conventions import TOUCH_WORDS
 from vitac_wm.errors import VitacError
 from vitac_wm.files import write_whole
+from vitac_wm.geometry import kinematics, poses
 from vitac_wm.progress import say
 from vitac_wm.rig import Rig
-from vitac_wm.rig.schema import SECOND_NS, TOPIC_PATTERN
+from vitac_wm.rig.schema import SECOND_NS, TOPIC_PATTERN, Transform
 
 Keys = dict[str, Any]
 
-COMMAND_WORDS = re.compile(r"command|cmd|target|desired|goal|equilibrium|setpoint|reference")
+COMMAND_WORDS = re.compile(
+    r"command|cmd|target|desired|goal|equilibrium|setpoint|reference|applied|request"
+)
 # Any other pose may be an object's.
 TOOL_WORDS = re.compile(r"current_pose|cartesian|effector|(^|[_/])(ee|eef|tcp|tool)($|[_/])")
 FRANKA_JOINT = re.compile(r"(panda|fr3|fer)\w*(?<!finger)_joint[1-7]$")
@@ -35,6 +39,7 @@ FRANKA_HAND = {"translation": [0, 0, 0.1034], "quaternion": [0, 0, -0.3826834, 0
 # Arm and gripper may take turns on one topic, at very different rates.
 JOINT_MESSAGES = 200
 MAX_DELAY_S = 1.0
+MAX_TOOL_M = 0.5  # from the flange
 
 COMMENTS = {
     "rate_hz": "Steps a second.",
@@ -99,7 +104,7 @@ class _Draft:
         self.rate_hz = max(1, round(min(Rig().rate_hz, max(rates_hz, default=math.inf))))
         arm, gripper, streams = self._arm(), self._gripper(), dict(self._streams(pictures))
         if FRANKA_FINGER.search(gripper.get("joint_names", [""])[0]) and "joints" in arm:
-            arm["flange_T_tool"] = FRANKA_HAND
+            arm.setdefault("flange_T_tool", FRANKA_HAND)
         commands = self._commands(arm.get("joint_names"), gripper.get("joint_names"))
         values = self.rate_hz, self.delay_s, arm, gripper, commands, streams
         return dict(zip(COMMENTS, values, strict=True))
@@ -107,8 +112,8 @@ class _Draft:
     def _of(self, *types: str) -> list[str]:
         return [topic for topic, name in self.types.items() if name in types]
 
-    def _first(self, topic: str, most: int) -> Iterator[Message]:
-        messages = self.bag.messages({topic}, 0, END_OF_TIME_NS)
+    def _first(self, topic: str, most: int, from_ns: int = 0) -> Iterator[Message]:
+        messages = self.bag.messages({topic}, from_ns, END_OF_TIME_NS)
         return islice((message for message in messages if message.topic == topic), most)
 
     def _joint_names(self, topic: str) -> list[str]:
@@ -145,15 +150,38 @@ class _Draft:
                 yield topic, found
 
     def _arm(self) -> Keys:
-        arm: Keys = {}
-        for topic, names in self._states_with(FRANKA_JOINT):
-            if len(names) == 7 and not arm:
-                arm = {"joints": self._measured(topic), "joint_names": names}
-        for key, words in (("pose", TOOL_WORDS), ("wrench", re.compile("base"))):
-            named = (t for t in self._of(*codec.TYPES[key]) if words.search(t.lower()))
-            if topic := next((t for t in named if not _is_command(t)), ""):
-                arm[key] = self._measured(topic)
+        sevens = (pair for pair in self._states_with(FRANKA_JOINT) if len(pair[1]) == 7)
+        joints, names = next(sevens, ("", []))
+        arm: Keys = {"joints": self._measured(joints), "joint_names": names} if joints else {}
+        for topic in self._named(codec.POSE, TOOL_WORDS):
+            tool = self._tool(topic, joints, names) if joints else {}
+            if tool is not None:
+                arm |= {"pose": self._measured(topic), **tool}
+                break
+        if wrench := next(self._named(codec.WRENCH, re.compile("base")), ""):
+            arm["wrench"] = self._measured(wrench)
         return arm
+
+    def _named(self, type_name: str, words: re.Pattern[str]) -> Iterator[str]:
+        return (t for t in self._of(type_name) if words.search(t.lower()) and not _is_command(t))
+
+    def _tool(self, pose: str, joints: str, names: list[str]) -> Keys | None:
+        """Where the joints put that pose on the flange. None if it is not this arm's tool."""
+        both_ns = max(min(self.bag.traffic[topic].received_ns) for topic in (pose, joints))
+        with suppress(codec.BadMessage, StopIteration):
+            rows = (
+                codec.decode_joints(m, names) for m in self._first(joints, JOINT_MESSAGES, both_ns)
+            )
+            base_T_flange = kinematics.forward(next(row for row in rows if np.isfinite(row).all()))
+            tool = poses.invert(base_T_flange) @ codec.decode_pose(
+                next(self._first(pose, 1, both_ns))
+            )
+            if np.linalg.norm(tool[:3, 3]) < MAX_TOOL_M:
+                rounded = {
+                    key: (np.round(value, 4) + 0).tolist() for key, value in Transform.of(tool)
+                }
+                return {"flange_T_tool": rounded}
+        return None
 
     def _gripper(self) -> Keys:
         for pattern, most, travel in (
