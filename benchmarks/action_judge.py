@@ -16,7 +16,8 @@ TRAINING_STEPS, MEMBERS = 200, 3
 
 def features(steps: Sequence[Step]) -> np.ndarray:
     """The whole path, the path and its last steps as seen from its end, and its length."""
-    commands = [step.applied for step in steps if step.applied] or [steps[0].observation.state]
+    # As requested: the gate halts applied ones in a jam, which imagined ones never show.
+    commands = [step.requested for step in steps if step.requested] or [steps[0].observation.state]
     path = np.array([[*c.base_T_tool[:3, 3], *c.base_T_tool[:2, 0], c.gripper_m] for c in commands])
     spread = path[np.linspace(0, len(path) - 1, SPREAD_STEPS).round().astype(int)]
     last = path[np.arange(len(path) - LAST_STEPS, len(path)).clip(0)]
