@@ -81,7 +81,9 @@ class Renderer:
             eye.frustum_center, eye.frustum_width = (left + right) / 2, (right - left) / 2
             eye.frustum_top, eye.frustum_bottom = -top, -bottom
             eye.frustum_near, eye.frustum_far = clip
-            eye.orthographic = eye.projection = int(parallel)
+            eye.orthographic = int(parallel)
+            if hasattr(eye, "projection"):  # from MuJoCo 4, which Python 3.10 lacks
+                eye.projection = int(parallel)
         viewport = mujoco.MjrRect(0, 0, *size)
         # Each time, since another twin in this process may have bound its own buffer.
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)

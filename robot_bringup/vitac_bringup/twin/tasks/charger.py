@@ -12,7 +12,7 @@ PRONGS_X = (-0.0063, 0.0063)
 SEATING_FORCE_N = 8.0
 
 
-class Charger(Insertion, name="charger"):
+class Charger(Insertion, called="charger"):
     clearance_m = 0.001
     press_m = 0.01
 

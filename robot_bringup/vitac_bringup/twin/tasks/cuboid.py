@@ -6,7 +6,7 @@ from vitac_bringup.twin.tasks.insertion import Insertion
 RED, BLUE = (0.9, 0.22, 0.16), (0.2, 0.45, 0.85)
 
 
-class Cuboid(Insertion, name="cuboid"):
+class Cuboid(Insertion, called="cuboid"):
     clearance_m = 0.003
 
     def build(self, stage: Stage) -> None:

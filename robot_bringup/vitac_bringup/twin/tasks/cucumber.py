@@ -19,7 +19,7 @@ FORCE_BAND_N = (3.0, 12.0)
 PEELED_SHARE = 0.8
 
 
-class Cucumber(Task, name="cucumber"):
+class Cucumber(Task, called="cucumber"):
     regions: ClassVar = {
         "peeler": Region((0.5, 0.085, 0), (0.02, 0.01, 0.25)),
         "cucumber": Region((0.5, -0.04, 0), (0.02, 0.01, 0.2)),

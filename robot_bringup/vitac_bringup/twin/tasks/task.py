@@ -19,9 +19,9 @@ class Task(ABC):
     #: The ways in which the expert fails on request; repeat one to make it likelier.
     mistakes: ClassVar[tuple[str, ...]]
 
-    def __init_subclass__(cls, name: str | None = None) -> None:
-        if name:
-            TASKS[name] = cls
+    def __init_subclass__(cls, called: str | None = None) -> None:
+        if called:
+            TASKS[called] = cls
 
     @abstractmethod
     def build(self, stage: Stage) -> None:

@@ -7,7 +7,7 @@ YELLOW, PURPLE = (0.98, 0.78, 0.1), (0.5, 0.33, 0.75)
 LEGS_X = (-0.013, 0.013)
 
 
-class UBlock(Insertion, name="u-block"):
+class UBlock(Insertion, called="u-block"):
     clearance_m = 0.0025
 
     def build(self, stage: Stage) -> None:
