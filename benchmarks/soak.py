@@ -113,6 +113,8 @@ def soak(minutes: float, seed: int, only: str, folder: Path, logs: Path) -> dict
             for one in rounds
             if re.search(only, one.name)
         ]
+        if small.abandoned:
+            played.append(play(soak_rounds.SALVAGE, small, logs, rng))
         for ledger in (small, usual):
             ledger.close()
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))

@@ -30,17 +30,14 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder, self.counts, self.lost = folder, Counter[str](), list[str]()
         self._digests: dict[Path, str] = {}  # oldest first
-        self._abandoned: set[Path] = set()
+        self.abandoned: set[Path] = set()  # open files that the next command must salvage
         self.may_delete = True
 
     def open_episodes(self) -> list[Path]:
         """The names that they are to have."""
         growing = self.folder.glob("*.mcap.*.open")
         names = {path.with_name(f"{path.name.partition('.mcap')[0]}.mcap") for path in growing}
-        return list(names - self._abandoned)
-
-    def awaits_salvage(self, path: Path) -> None:
-        self._abandoned.add(path)
+        return list(names - self.abandoned)
 
     def hear(self, line: str) -> None:
         if claim := CLAIM.fullmatch(line):
@@ -70,8 +67,8 @@ class Ledger:
         summary, steps = episode.summary, len(whole)
         if steps != summary.steps or messages < sum(t.messages for t in summary.topics.values()):
             raise ValueError("it holds less than its summary says")
-        if path in self._abandoned and steps and not summary.complete:
-            self._abandoned.remove(path)
+        if path in self.abandoned and steps and not summary.complete:
+            self.abandoned.remove(path)
         is_imagined = episode.header.source == "imagined"
         self.counts[
             "imagined" if is_imagined else "whole" if summary.complete else "cut short"
@@ -83,7 +80,7 @@ class Ledger:
 
     def close(self) -> None:
         self._delete(but=0)
-        self.lost += [f"{path.name} was never salvaged" for path in self._abandoned]
+        self.lost += [f"{path.name} was never salvaged" for path in self.abandoned]
         self.lost += [f"{path.name} was left open" for path in self.open_episodes()]
 
     def _delete(self, but: int) -> None:

@@ -69,7 +69,7 @@ def kill(*names: str) -> Callable[[Command], None]:
         code = -signal.SIGKILL if name == "vitac" else 1
         command.ends(code, told.get(name, rf"^vitac: the {name} process ended \(Killed\)"))
         if name == "recorder":
-            command.ledger.awaits_salvage(path)
+            command.ledger.abandoned.add(path)
             return
         gives_up_s = time.monotonic() + 30  # its nodes may outlive it for a moment
         while not path.exists() and time.monotonic() < gives_up_s:
@@ -115,7 +115,7 @@ def fill_the_disk(command: Command) -> None:
     if path.exists():  # a temporary file made just enough room, and then the label found none
         expect(path, complete=False)
     else:
-        command.ledger.awaits_salvage(path)
+        command.ledger.abandoned.add(path)
 
 
 def unplug(command: Command) -> None:
@@ -179,7 +179,15 @@ def unbroken(until_s: Callable[[], float]) -> Callable[[Command], None]:
     return play
 
 
-#: A killed recorder or a failed write leaves an open file, so the last round has neither.
+def quit_at_once(command: Command) -> None:
+    command.by_key = False
+    command.says("q: quit")
+    command.press("q")
+    command.ends(0)
+
+
+#: For when the last fault has left an open file.
+SALVAGE = Round("record: salvage", BY_KEY, quit_at_once)
 FAULTS = [
     Round("record: kill console, recorder", BY_KEY, kill("console", "recorder")),
     Round("record: kill twin", BY_KEY, kill("twin")),
