@@ -100,7 +100,7 @@ def line(name: str, shape: str, cells: Cells, ours: Figures, peer: Figures) -> s
     job, small, grown, verdict = JOBS[name], cells.saved(name).get("small"), "", ""
     if small and shape != "small":
         form = next(form for form in forms_of(job) if form != "rig")
-        given, call_s = growth(shape, form), ours["call_cpu_s"]
+        given, call_s = growth(shape, form, job.pieces), ours["call_cpu_s"]
         grown = f"{call_s / small['call_cpu_s']:.1f}× of {given:.0f}×"
         allowed_s = NOISE_FACTOR * given * (small["call_cpu_s"] + NOISE_S)
         verdict = "   GROWS TOO FAST" * (call_s > allowed_s)

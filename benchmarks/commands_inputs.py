@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -49,14 +49,14 @@ SHAPES = {
 }
 
 
-def growth(name: str, form: str) -> float:
+def growth(name: str, form: str, pieces: Callable[[int], int]) -> float:
     """How many times the pixels of the small input this one has."""
     if form == "board":
         return 1 if name == "small" else 4
 
     def pixels(shape: Shape) -> int:
         step = 2 * shape.camera[0] * shape.camera[1] + 2 * 48 * 64
-        return step * shape.seconds * (1 if form == "episode" else shape.episodes)
+        return step * pieces(RATE_HZ * shape.seconds) * (1 if form == "episode" else shape.episodes)
 
     return pixels(SHAPES[name]) / pixels(SHAPES["small"])
 

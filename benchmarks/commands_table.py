@@ -13,6 +13,8 @@ ONE_EPISODE = "small", "10-minutes", "720p"
 FEWER = "small", "300-episodes", "10-minutes", "720p"
 TENTHS = "small", "300-episodes", "1-minute", "720p"
 MANY = "small", "300-episodes", "720p"
+# Only one frame of each is read, and the shipped policy takes only the twin's shape of picture.
+STARTS = "small", "300-episodes"
 
 
 class Job(NamedTuple):
@@ -24,6 +26,7 @@ class Job(NamedTuple):
     peer: str = "python"
     is_command: bool = True
     client: Callable[[Popen], None] | None = None  # of a server, which is then stopped
+    pieces: Callable[[int], int] = int  # that it works on, in an episode of so many steps
     makes: str | None = None  # its output is kept, as this form of input
 
 
@@ -38,6 +41,10 @@ def open_first_picture(server: Popen) -> None:
 
 def wait_until_served(server: Popen) -> None:
     next(line for line in server.stderr if "ws://" in line)
+
+
+def scored_windows(steps: int) -> int:
+    return (steps - 13) // 6 + 1
 
 
 def _peer(words: str, function: str) -> Job:
@@ -144,7 +151,9 @@ JOBS = {
     "policy-serve": _model(
         "policy serve pretrained --port 0", "policies.openpi.server:serve_policy", SMALL
     )._replace(client=wait_until_served),
-    "score": _model("score pretrained {data} --no-lpips", "evaluation.score:score", TENTHS),
+    "score": _model(
+        "score pretrained {data} --no-lpips", "evaluation.score:score", TENTHS
+    )._replace(pieces=scored_windows),
     "imagine": _model(
         "imagine pretrained {episode} --out {out}.mp4",
         "imagination.replay:imagine",
@@ -159,13 +168,13 @@ JOBS = {
     "evaluate": _model(
         "evaluate pretrained pretrained --starts {data} --rollouts 1 --out {out}.html",
         "evaluation.evaluate:evaluate",
-        MANY,
+        STARTS,
     ),
     "dream": _model(
         "dream pretrained pretrained --starts {data} --tries 1 --keep-rejected --workers 1 "
         "--out {out}",
         "imagination.dreams:dream",
-        MANY,
+        STARTS,
     ),
 }
 
