@@ -32,9 +32,9 @@ if [ ! -f runs/models/1/vitac.json ]; then
 fi
 
 simulate runs/demos --episodes 120 --seed 10000
-subset few 4 3 12 1
+subset few 4 2 12 1
 subset blind 12 12 40 3
-policy many runs/demos --steps 5000
+policy many runs/demos --steps 7000
 policy few runs/subsets/few --steps 3000
 policy blind runs/subsets/blind --steps 3000 --no-touch
 policy unseen runs/subsets/few --steps 3000 --seed 1
@@ -50,8 +50,9 @@ done
 model 2 runs/scripted --init runs/models/1 --memory --steps 800 --learning-rate 7e-4
 model 3 runs/scripted runs/demos --weights 3,1 --init runs/models/2 \
   --steps 1960 --batch 32 --learning-rate 1.5e-3 --seed 1
-model final runs/rollouts runs/scripted runs/demos --weights 6,3,1 --init runs/models/3 \
-  --planes-m 0.026,0.06 --steps 3282 --batch 32 --learning-rate 1.5e-3 --seed 2
+all=(runs/rollouts runs/scripted runs/demos --weights 6,3,1 --batch 32 --learning-rate 1.5e-3)
+model 4 "${all[@]}" --init runs/models/3 --planes-m 0.026,0.06 --steps 3282 --seed 2
+model final "${all[@]}" --init runs/models/4 --layout-steps 10000 --steps 3400 --seed 3
 
 vitac judge runs/models/final runs/demos runs/scripted runs/rollouts
 simulate runs/ordinary/scripted --episodes 25 --seed 530000

@@ -26,11 +26,15 @@ class Past:
 
     first: Observation
     last_open: Action | None = None
+    nearest: Observation | None = None  # the last start before the grasp
+    has_closed: bool = False
 
     def add(self, commands: Iterable[Action | None]) -> None:
         open_m = self.first.state.gripper_m if self.first.state else 0.0
         for command in filter(None, commands):
-            if not landmarks.is_closed(command.gripper_m, open_m):
+            if landmarks.is_closed(command.gripper_m, open_m):
+                self.has_closed = True
+            else:
                 self.last_open = command
 
 
@@ -71,7 +75,9 @@ class Imagination:
             )
         else:
             past = Past(start)
-        layout = _layout(model, past.first, remembered, rig)
+        if start is not past.first and not past.has_closed:
+            past.nearest = start
+        layout = _layout(model, past, remembered, rig)
         layout = landmarks.jittered(layout, self.rng) if self.rng else layout
         if past.last_open:
             layout["base_T_grasp"] = past.last_open.base_T_tool
@@ -125,11 +131,17 @@ def _moment(model: WorldModel, seen: Observation, roles: list[str], rig: Rig | N
     return Moment(latents, states)
 
 
-def _layout(model: WorldModel, seen: Observation, first: Moment, rig: Rig | None) -> np.ndarray:
+def _layout(model: WorldModel, past: Past, first: Moment, rig: Rig | None) -> np.ndarray:
     if not (model.layout and (sizes := model.layout.sizes(rig, first.latents))):
         return landmarks.unknown_layouts(1)
-    tool = first.states["base_T_tool"][0]
-    views = [View.of(fit_image(seen.images[r], size), rig, r, tool) for r, size in sizes.items()]
+    sights = ((past.first, sizes), (past.nearest, model.layout.streams))
+    views = [
+        View.of(fit_image(seen.images[role], sizes[role]), rig, role, seen.state.base_T_tool)
+        for seen, roles in sights
+        if seen and seen.state
+        for role in roles
+        if role in seen.images
+    ]
     layout = model.layout.locate(views, first.states)
     return model.if_familiar(layout, first.states, first.latents, rig)
 

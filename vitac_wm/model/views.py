@@ -91,7 +91,7 @@ class Views:
             foreseen = (
                 model.layout.mover(layouts, now, commands[rows], expected[rows]).cpu().numpy()
             )
-            changes[np.ix_(rows, range(HORIZON), mover.FORESEEN)] = foreseen
+            changes[np.ix_(rows, np.arange(HORIZON), mover.FORESEEN)] = foreseen
             later = motion.apply_changes(now, commands[rows], np.nan_to_num(changes[rows]))
             states = np.concatenate([states, later], axis=1)
             relations[rows] = landmarks.relations(layouts, commands[rows], states)
@@ -104,7 +104,7 @@ class Views:
     def _add_paintings(self, commands: np.ndarray, states: np.ndarray) -> None:
         model, context, rows, painted = self._model, self._context, self._known, {}
         if model.layout and rows.size:
-            rigs = [context.rigs[row] for row in rows]
+            rigs = [context.rigs[row] for row in rows.tolist()]
             painted = model.layout.paint(context.layouts[rows], commands[rows], states, rigs)
         for role in self.roles:
             now = context.now.latents[role][:, None]

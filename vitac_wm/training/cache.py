@@ -18,7 +18,7 @@ from vitac_wm.progress import track
 from vitac_wm.rig import Rig
 
 # Raise it when the same episode would give other steps.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 
 #: Records of consecutive steps, and for each whether it has no gap.
 Piece = tuple[np.ndarray, Sequence[bool]]

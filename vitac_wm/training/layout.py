@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from vitac_wm.episodes import Episode
 from vitac_wm.errors import VitacError
 from vitac_wm.model import landmarks, motion
-from vitac_wm.model.locator import ARROW_M, CELL_PX, Locator
+from vitac_wm.model.locator import ARROW_M, CELL_PX, Locator, View
 from vitac_wm.model.mover import FORESEEN, UNITS
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.progress import say, track
@@ -82,7 +82,9 @@ def locator_loss(
     One grasp lies millimetres from the next, so that alone would teach a rough locator. But the
     hand's own motion is known exactly, and a view from close by can teach one from afar.
     """
-    views, is_untouched, scene_of = [], [], []
+    views: list[View] = []
+    is_untouched: list[bool] = []
+    scene_of: list[int] = []
     for number, scene in enumerate(scenes):
         firsts, later, is_early = scene.views()
         some = rng.permutation(len(later))[:LATER_VIEWS_IN_A_BATCH]

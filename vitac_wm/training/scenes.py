@@ -98,7 +98,7 @@ def _chosen(steps: CachedEpisode) -> np.ndarray:
 def with_layouts(
     model: WorldModel, episodes: Sequence[Episode], cached: Sequence[CachedEpisode], closely: bool
 ) -> list[CachedEpisode]:
-    """From each first step, as in imagination; or `closely`, which only training may do."""
+    """From what was seen up to each step; or `closely`, from later ones too, for training."""
     if not model.layout:
         return list(cached)
     pairs = track(zip(episodes, cached, strict=True), "Finding the layouts", len(cached))
@@ -121,6 +121,10 @@ def _with_layout(
     frames = {role: records["frames"][role][None, start : start + 1] for role in scene.on_hand}
     latents = {role: model.latents_of(first)[:, 0] for role, first in frames.items()}
     layouts = model.if_familiar(layout, state, latents, episode.rig).repeat(len(records))
+    if layouts["is_known"][0] and not closely:
+        each = len(scene.on_hand)
+        for n, step in enumerate(np.unique(_chosen(steps))[1 : 1 + is_untouched.sum() // each]):
+            layouts[step:] = model.layout.locate(firsts + later[n * each : (n + 1) * each], state)
     commands = records["command"][None, start:]
     layouts["base_T_grasp"][start:] = landmarks.grasps(layouts[:1], commands)[0]
     return replace(steps, layouts=layouts)
