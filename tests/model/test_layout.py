@@ -126,6 +126,7 @@ def test_a_layout_is_learnt_kept_and_forgotten(tmp_path, small_preset, monkeypat
     with pytest.raises(VitacError, match=r"20 successful demonstrations of 'cuboid'.* there are 2"):
         train(data, tmp_path / "learnt", planes_m=[0.03], **options)
     monkeypatch.setattr(layout, "FEWEST_DEMONSTRATIONS", 2)
+    monkeypatch.setattr(layout, "WORST_MOVER_LOSS", np.inf)
     learnt = train(data, tmp_path / "learnt", planes_m=[0.03], **options)
     kept = train(data, tmp_path / "kept", init=learnt, steps=1, batch=2)
     first = next(open_dataset(data)[0].steps()).observation
@@ -134,3 +135,15 @@ def test_a_layout_is_learnt_kept_and_forgotten(tmp_path, small_preset, monkeypat
     assert layouts[0] == layouts[1]
     forgotten = train(data, tmp_path / "forgotten", init=learnt, steps=1, batch=2, layout_steps=0)
     assert read_config(forgotten).design.layout == ()
+
+
+@pytest.mark.parametrize(("stiffness", "is_kept"), [(1500, True), (400, False)])
+def test_tuning_keeps_the_layout_only_for_an_arm_that_moves_alike(
+    tmp_path, steps, stiffness, is_kept
+):
+    fields = RIG.model_dump()
+    fields["arm"]["controller"]["stiffness"] = [stiffness] * 3 + [60] * 3
+    rig = type(RIG).model_validate(fields)
+    simulate("cuboid", 2, tmp_path / "data", seed=UNSEEN_SEED, rig=rig, failures=0.5, workers=1)
+    tuned = train(tmp_path / "data", tmp_path / "tuned", init="pretrained", steps=1, batch=2)
+    assert layout_of(load_model(tuned), steps[0].observation)["is_known"] == is_kept

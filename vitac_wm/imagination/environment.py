@@ -69,10 +69,9 @@ class Imagination:
         self._state, self._applied = start.state, applied or start.state.hold()
         self.rng = None if seed is None else np.random.default_rng(seed)
         now = remembered = _moment(model, start, roles, rig)
-        if past and past.first.state and past.first.images.keys() >= {*roles}:
-            remembered = (
-                _moment(model, past.first, roles, rig) if model.config.design.memory else now
-            )
+        remembers = model.config.design.memory
+        if remembers and past and past.first.state and past.first.images.keys() >= {*roles}:
+            remembered = _moment(model, past.first, roles, rig)
         else:
             past = Past(start)
         if start is not past.first and not past.has_closed:
@@ -89,12 +88,9 @@ class Imagination:
 
     def commands(self, requested: Sequence[Action]) -> list[Action]:
         """The command in force, then a whole window: the last is held to fill it."""
-        commands = [self._applied]
+        commands, state, limits = [self._applied], self._state, self._limits
         for action in requested:
-            limits = self._limits
-            commands.append(
-                unforced(action, commands[-1], self._state, limits) if limits else action
-            )
+            commands.append(unforced(action, commands[-1], state, limits) if limits else action)
         return commands + commands[-1:] * (1 + HORIZON - len(commands))
 
     def advance(
@@ -113,10 +109,8 @@ class Imagination:
             # Copies, or one kept picture would keep its whole batch in memory.
             images = {role: pictures[row, k].copy() for role, pictures in frames.items()}
             steps.append(Step(Observation(images, self._state, self._time_ns), action, applied[k]))
-        layout, done = (
-            self.context.layouts.copy(),
-            motion.pack(applied[: len(steps)], motion.COMMAND),
-        )
+        layout = self.context.layouts.copy()
+        done = motion.pack(applied[: len(steps)], motion.COMMAND)
         layout["base_T_grasp"] = landmarks.grasps(layout, done[None])[:, -1]
         now = self.model.moment(prediction, frames, row, len(steps) - 1)
         self.context = replace(self.context, now=now, layouts=layout)

@@ -21,7 +21,7 @@ from vitac_wm.rig import Rig
 
 FEWEST_EPISODES, MOST_EPISODES = 20, 300
 #: The share of ordinary episodes in which the flag is meant to rise.
-FALSE_ALARMS = 0.02
+FALSE_ALARMS = 0.04
 TAIL_SHARE = 0.25
 FOLDS = 5
 EXPECTILE, ROUNDS, RIDGE = 0.99, 10, 1e-3

@@ -26,6 +26,7 @@ SCENES_IN_A_BATCH, LATER_VIEWS_IN_A_BATCH, FRAMES_IN_A_BATCH = 12, 2, 48
 SHOWN_ERRORS_M = (0.002, 0.002, 0.0005, 0.0005)
 SIGHTING_WEIGHT, TRUST_WEIGHT, TASK_WEIGHT = 1.0, 0.2, 0.2
 WINDOWS_IN_A_BATCH = 96
+WORST_MOVER_LOSS = 0.07
 STILL_M, STEPS_BETWEEN_RESTS = 0.0015, 4
 FAMILIAR_SHARE, MISFIT_MARGIN, SCENES_FOR_MISFIT = 0.99, 2.0, 300
 
@@ -144,3 +145,18 @@ def mover_loss(model: WorldModel, windows: Windows, rng: np.random.Generator) ->
     real = model.tensor(motion.state_changes(states, commands)[..., FORESEEN]).float()
     errors = (foreseen - real.nan_to_num()) * real.isfinite() / foreseen.new_tensor(UNITS)
     return errors.abs().mean()
+
+
+@torch.no_grad()
+def keep_if_it_fits(model: WorldModel, cached: Sequence[CachedEpisode]) -> bool:
+    """Tuning leaves the mover as it is, so one that is wrong on this rig must not be used."""
+    known = [e for e in cached if e.layouts is not None and e.layouts["is_known"].any()]
+    if not (model.layout and (windows := Windows.if_any(known))):
+        return True
+    rng = np.random.default_rng(0)
+    if np.mean([float(mover_loss(model, windows, rng)) for _ in range(4)]) <= WORST_MOVER_LOSS:
+        say(f"Keeping the layout, which fits {len(known)} of the {len(cached)} episodes")
+        return True
+    say("Leaving out the layout: the arm moves otherwise here. --layout-steps learns it anew")
+    model.layout.worst_misfit.fill_(-1)
+    return False

@@ -1,5 +1,6 @@
 """The model that a run starts from: a new one, or a checkpoint changed to fit the data."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -76,6 +77,8 @@ def plan(data: Data, options: Options, init: str | Path | None) -> ModelConfig:
     if inherits_planes and not design.memory:
         design = design.model_copy(update={"planes_m": ()})
     design = _with_cameras(design, data, streams)
+    keeps_rate = options.layout_steps or not old or math.isclose(old.rate_hz, rate_hz, rel_tol=0.01)
+    is_in_step = bool(keeps_rate) and paces == {1.0}
     if inherits_planes and design.planes_m:
         heights = " and ".join(f"{height:g}" for height in design.planes_m)
         say(f"Keeping surfaces {heights} m above the base; --planes-m takes your own, or none")
@@ -84,7 +87,7 @@ def plan(data: Data, options: Options, init: str | Path | None) -> ModelConfig:
     ):
         raise VitacError("--planes-m needs memory, the fast recipe and our own autoencoder")
     design = design.model_copy(
-        update={"layout": _layout_tasks(design, data, streams, options, old)}
+        update={"layout": _layout_tasks(design, data, streams, options, old, is_in_step)}
     )
     return ModelConfig(
         preset=name,
@@ -126,16 +129,21 @@ def _layout_tasks(
     streams: Mapping[str, StreamInput],
     options: Options,
     old: ModelConfig | None,
+    is_in_step: bool,
 ) -> tuple[str, ...]:
     if options.layout_steps:
         if not design.reprojected:
             raise VitacError("--layout-steps needs --planes-m, and a calibrated camera on the hand")
+        if not is_in_step:
+            raise VitacError(
+                "--layout-steps needs every episode at the model's rate, or a multiple"
+            )
         return tuple(sorted({episode.header.task for episode in data.episodes}))
     if not (old and old.design.layout) or options.layout_steps == 0:
         return ()
     painted = {role: old.streams[role] for role in old.design.reprojected}
-    if painted != {role: streams[role] for role in design.reprojected}:
-        say("Leaving out the layout, which was learnt for another camera on the hand")
+    if not is_in_step or painted != {role: streams[role] for role in design.reprojected}:
+        say("Leaving out the layout, which was learnt for another rate or camera on the hand")
         return ()
     return old.design.layout
 

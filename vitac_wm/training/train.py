@@ -24,7 +24,7 @@ from vitac_wm.training import losses, starting, together
 from vitac_wm.training.cache import CachedEpisode, cache_folder, cache_name
 from vitac_wm.training.data import Data
 from vitac_wm.training.encoding import Encoding
-from vitac_wm.training.layout import fit_layout
+from vitac_wm.training.layout import fit_layout, keep_if_it_fits
 from vitac_wm.training.lessons import LAP, Lessons
 from vitac_wm.training.loop import LossOf, Stage, optimise
 from vitac_wm.training.monitor import Monitor
@@ -108,7 +108,9 @@ class Run:
         if self.options.layout_steps:
             fit_layout(model, episodes, cached, self._fit_layout_part)
             self._time_left *= 1 - sum(share for _, share in LAYOUT_PARTS.values())
-        windows.episodes = with_layouts(model, episodes, cached, closely=True)
+        placed = with_layouts(model, episodes, cached, closely=True)
+        if self.options.layout_steps or keep_if_it_fits(model, placed):
+            windows.episodes = placed
         held_out = with_layouts(model, self.data.held_out, held_out, closely=False)
         taken = self._fit_transformer(windows, held_out)
         model.config.trained_on = sorted(
