@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from samples import random_steps, write_sample
 from vitac_wm.episodes import Episode, Observation
 from vitac_wm.errors import VitacError
-from vitac_wm.imagination.departures import FORCE, Departure, Departures
+from vitac_wm.imagination.departures import FORCE, POSITION, Departure, Departures
 from vitac_wm.imagination.surprise import SurpriseWatch, read_thresholds
 from vitac_wm.imagination.surprise_fitting import (
     chunks_of,
@@ -17,7 +17,7 @@ from vitac_wm.imagination.surprise_fitting import (
     fit_surprise,
     shadowed,
 )
-from vitac_wm.imagination.thresholds import allowance
+from vitac_wm.imagination.thresholds import Thresholds, allowance
 from vitac_wm.model.checkpoint import load_model, save_model
 
 
@@ -103,3 +103,17 @@ def test_it_is_fitted_to_held_out_episodes_and_tied_to_the_weights(tmp_path, mod
 def test_the_shipped_model_is_never_written_to(tmp_path):
     with pytest.raises(VitacError, match="give --out"):
         fit_surprise("pretrained", [tmp_path])
+
+
+def test_an_arm_that_is_a_step_late_is_no_surprise():
+    path = [{POSITION: np.array([8.0 * step, 0, 0])} for step in range(13)]
+    strict = Thresholds(weights_digest="", episodes=1, signals={POSITION: [0.0] * 8})
+
+    def is_flagged(real):
+        departures = Departures()
+        departures.restart(path[0], path)
+        found = [departures.add(ahead, real[ahead]) for ahead in range(1, 13)]
+        return any(f[n].size > most for f in found for n, most in strict.allowed(f).items())
+
+    assert not is_flagged(path[:6] + path[5:])
+    assert is_flagged(path[:6] + path[3:])

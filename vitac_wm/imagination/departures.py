@@ -26,6 +26,7 @@ FLOOR = 0.1
 COARSE_SIDE = 32
 NEAR_STEPS = 2
 CIRCUMSTANCES = 7
+NEAR_MOTION = 1  # of those, the one with the signal's largest step nearby
 
 Signals = dict[str, np.ndarray]
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, Field
 
-from vitac_wm.imagination.departures import CIRCUMSTANCES, Departure
+from vitac_wm.imagination.departures import CIRCUMSTANCES, GRIPPER, NEAR_MOTION, POSITION, Departure
 from vitac_wm.model.checkpoint import model_digest
 from vitac_wm.model.config import checkpoint_folder
 from vitac_wm.model.stored import read_stored
@@ -29,7 +29,7 @@ class Thresholds(BaseModel, allow_inf_nan=False):
 
     def allowed(self, departures: Mapping[str, Departure]) -> dict[str, float]:
         return {
-            name: allowance(self.signals[name], departure)
+            name: max(allowance(self.signals[name], departure), _if_late(name, departure))
             for name, departure in departures.items()
             if name in self.signals
         }
@@ -37,6 +37,11 @@ class Thresholds(BaseModel, allow_inf_nan=False):
 
 def allowance(coefficients: ArrayLike, departure: Departure) -> float:
     return float(np.exp(np.append(departure.circumstances, 1) @ coefficients))
+
+
+def _if_late(name: str, departure: Departure) -> float:
+    """A command that comes a step late leaves the robot behind by a step's motion."""
+    return float(np.exp(departure.circumstances[NEAR_MOTION])) if name in (POSITION, GRIPPER) else 0
 
 
 def read_thresholds(model: str | Path) -> Thresholds | None:
