@@ -53,7 +53,8 @@ MOST_STARTS_A_DREAM = 4
 class Dreams(Study):
     @cached_property
     def settings(self) -> DreamSettings:
-        return DreamSettings(tries=self.options.tries, noise_mm=self.options.noise_mm)
+        given = self.options
+        return DreamSettings(tries=given.tries, noise_mm=given.noise_mm, steer=not given.no_steer)
 
     @cached_property
     def dream_inputs(self) -> Figures:
@@ -264,6 +265,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=TRAINING_STEPS, help="in each round")
     parser.add_argument("--tries", type=int, default=4)
     parser.add_argument("--noise-mm", type=float, default=NOISE_MM)
+    parser.add_argument("--no-steer", action="store_true", help="give other --results with it")
     parser.add_argument("--only", nargs="*", choices=(*ARMS, "filter"), default=[*ARMS, "filter"])
     study = Dreams(options := parser.parse_args())
     most_starts = max(options.starts, MOST_STARTS_A_DREAM * options.kept)

@@ -16,6 +16,9 @@ Folders = list[Path] | None
 PerStart = Annotated[int, Option(help="Dreams to keep from each start.")]
 Tries = Annotated[int | None, Option(help="Rollouts from a start, at most. By default 4 a dream.")]
 Noise = Annotated[float, Option(help="How far the commands wander after a start's first try.")]
+Steer = Annotated[
+    bool, Option(help="Line the commands up with the things, where the model knows their layout.")
+]
 Workers = Annotated[int | None, Option(help="Processes. By default one for each core, up to 8.")]
 
 
@@ -98,6 +101,7 @@ def dream(
     per_start: PerStart = 1,
     tries: Tries = None,
     noise_mm: Noise = 0.5,
+    steer: Steer = True,
     executed_steps: Annotated[
         int | None, Option(help="Of each chunk; by default as in this policy's trial, or all.")
     ] = None,
@@ -124,6 +128,7 @@ def dream(
         pause_ms and pause_ms / 1000,
         keep_rejected,
         seed,
+        steer,
     )
     _show(dream(model, policy, starts, out, settings, workers), dream_text, as_json)
 
@@ -142,6 +147,7 @@ def improve(
     per_start: PerStart = 1,
     tries: Tries = None,
     noise_mm: Noise = 0.5,
+    steer: Steer = True,
     test_trials: Annotated[int, Option(min=0, help="In the twin, of each task and round.")] = 50,
     test_seed: Annotated[int, Option(min=0, help="The first of those trials.")] = 900_000,
     seed: int = 0,
@@ -169,7 +175,7 @@ def improve(
         starts=starts or (),
         rounds=rounds,
         steps=steps,
-        settings=DreamSettings(per_start, tries, noise_mm, seed=seed),
+        settings=DreamSettings(per_start, tries, noise_mm, seed=seed, steer=steer),
         twin_test=in_twin,
         test_seeds=range(test_seed, test_seed + test_trials),
         workers=workers,

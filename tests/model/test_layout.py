@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from vitac_bringup.rigs import load_rig
 from vitac_bringup.twin.expert import ScriptedPolicy
@@ -11,12 +12,15 @@ from vitac_wm.episodes import Episode, open_dataset
 from vitac_wm.errors import VitacError
 from vitac_wm.geometry import poses
 from vitac_wm.imagination.environment import Imagination, Past
-from vitac_wm.model import landmarks, motion
+from vitac_wm.model import landmarks, motion, mover
 from vitac_wm.model.checkpoint import load_model
 from vitac_wm.model.commands import commanded_steps
 from vitac_wm.model.config import read_config
+from vitac_wm.model.locator import ARROW_M
 from vitac_wm.rollout import roll_out
 from vitac_wm.training import layout
+from vitac_wm.training.cache import cache_episodes
+from vitac_wm.training.scenes import touchdown
 from vitac_wm.training.train import train
 
 RIG, UNSEEN_SEED = load_rig("twin"), 430_000
@@ -62,6 +66,56 @@ def test_what_the_hand_takes_goes_with_it_centred_between_the_fingers():
     taken = landmarks.anchors(layouts, commands, commands)[0, :, 2, :3, 3]
     wanted = [(0.5, 0.1, 0.05), (0.5, 0.1, 0.05), (0.5, 0.102, 0.05), (0.507, 0, 0.1)]
     assert taken == pytest.approx(np.array(wanted))
+
+
+def test_the_fingers_square_a_thing_and_leave_it_its_pitch():
+    layouts, commands = landmarks.unknown_layouts(1), np.zeros((1, 1), motion.COMMAND)
+    layouts["open_m"], layouts["base_T_landmarks"] = 0.08, np.eye(4)
+    pitch = poses.from_rpy((0, 0, 0), (0, 0.1, 0))
+    layouts["base_T_grasp"] = (
+        poses.from_rpy((0, 0, 0), (0, 0, 0.02)) @ pitch @ landmarks.TOOL_T_UPRIGHT
+    )
+    commands["base_T_tool"] = landmarks.TOOL_T_UPRIGHT
+    taken = landmarks.anchors(layouts, commands, commands)[0, 0, 2]
+    assert poses.rpy(taken) == pytest.approx([0, -0.1, 0])
+
+
+@pytest.mark.parametrize("mirror", range(len(mover.MIRRORS)))
+def test_a_mirror_image_keeps_the_laws_of_a_lever(mirror):
+    rng, states = np.random.default_rng(mirror), np.zeros((1, 5), motion.STATE)
+    states["base_T_tool"] = poses.from_rotvec(*rng.normal(size=(2, 1, 5, 3)))
+    forces = rng.normal(size=(1, 5, 3))
+
+    def torques(of, forces):
+        return np.cross(of["base_T_tool"][..., :3, 3], forces)
+
+    states["wrench"] = np.dstack([forces, torques(states, forces)])
+    image = mover.mirrored(states, np.array([mirror]))
+    assert image["wrench"][..., :3] == pytest.approx(forces * mover.MIRRORS[mirror])
+    assert image["wrench"][..., 3:] == pytest.approx(torques(image, image["wrench"][..., :3]))
+    assert not any(map(poses.why_not_rigid, image["base_T_tool"][0]))
+
+
+def test_a_demonstration_teaches_the_locator_where_things_are_and_not_where_it_took_hold():
+    def loss(source_m, goal_m):
+        found = shown.clone()
+        found[0, :, 1] += torch.tensor([source_m, goal_m])
+        return layout._unlike_shown(found, shown)
+
+    shown = torch.tensor([[[0.5, 0.1, 0, ARROW_M], [0.5, 0, 0, ARROW_M]]])  # fingers along y
+    assert loss(0, 0) == 0
+    assert loss(0.003, 0.003) < loss(0, 0.001) < loss(0.01, 0.01)
+
+
+@pytest.mark.parametrize(("task", "from_end_m"), [("cuboid", 0), ("cucumber", 0.08)])
+def test_a_thing_is_set_down_at_its_goal_or_where_its_stroke_begins(
+    shipped, tmp_path, task, from_end_m
+):
+    (path,) = simulate(task, 1, tmp_path, seed=UNSEEN_SEED, workers=1).paths
+    (cached,) = cache_episodes([Episode(path)], {"wrist": (16, 16)})
+    assert touchdown(cached)[:2] == pytest.approx([0, from_end_m], abs=0.004)
+    learnt = shipped.layout.touchdowns[shipped.config.design.layout.index(task)]
+    assert learnt[:2].tolist() == pytest.approx([0, from_end_m], abs=0.002)
 
 
 @pytest.mark.parametrize("task", RIG.tasks)

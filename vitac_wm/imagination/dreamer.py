@@ -56,8 +56,11 @@ class Dreamer:
         left_out += Counter({"of a task that the judge does not know": len(starts) - len(known)})
         return known
 
-    def imagine(self, jobs: Sequence[tuple[Start, int]], noise_m: float = 0.0) -> list[Rollout]:
-        return imagine_together(self.model, self.judge, self.policy, jobs, noise_m=noise_m)
+    def imagine(
+        self, jobs: Sequence[tuple[Start, int]], noise_m: float = 0.0, steer: bool = False
+    ) -> list[Rollout]:
+        together = self.model, self.judge, self.policy, jobs
+        return imagine_together(*together, noise_m=noise_m, steer=steer)
 
     def save(
         self, folder: Path, rollout: Rollout, start: Start, parent: Episode, key: str | None = None

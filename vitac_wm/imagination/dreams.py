@@ -43,6 +43,7 @@ class DreamSettings:
     pause_s: float | None = None
     keep_rejected: bool = False
     seed: int = 0
+    steer: bool = True
 
     @property
     def most_tries(self) -> int:
@@ -166,7 +167,8 @@ class _Worker:
             # Noise that spoils a tight fit is too small for the model to notice. So the policy
             # first has a try of its own, and noise only makes the later ones differ.
             noise_m = settings.noise_mm / 1000 if n else 0.0
-            for key, rollout in zip(wave, dreamer.imagine(jobs, noise_m), strict=True):
+            rollouts = dreamer.imagine(jobs, noise_m, settings.steer)
+            for key, rollout in zip(wave, rollouts, strict=True):
                 ledgers[key].verdicts.append(rollout.verdict)
                 is_kept = rollout.verdict.outcome == "success"
                 if is_kept or (settings.keep_rejected and len(rollout.steps) > 1):

@@ -76,10 +76,11 @@ class Imagination:
             past = Past(start)
         if start is not past.first and not past.has_closed:
             past.nearest = start
-        layout = _layout(model, past, remembered, rig)
-        layout = landmarks.jittered(layout, self.rng) if self.rng else layout
+        #: As it was found. A sample's own lies a little off.
+        self.layout = _layout(model, past, remembered, rig)
         if past.last_open:
-            layout["base_T_grasp"] = past.last_open.base_T_tool
+            self.layout["base_T_grasp"] = past.last_open.base_T_tool
+        layout = landmarks.jittered(self.layout, self.rng) if self.rng else self.layout
         present = {role: np.ones(1, bool) for role in roles}
         self.context = Context(now, remembered, present, [rig], np.ones(1), layout)
 

@@ -32,11 +32,14 @@ class Wander:
         kept, lagging = np.exp(-1 / (self._rig.rate_hz * np.array([MEMORY_S, SMOOTHING_S])))
         self._aim = kept * self._aim + np.sqrt(1 - kept**2) * self._rng.normal(size=6)
         self._offset = lagging * self._offset + (1 - lagging) * self._aim
-        shift, turn = np.split(self._size_m * SPREAD * self._offset, 2)
-        pose = poses.from_rotvec((0, 0, 0), turn) @ action.base_T_tool
-        pose[:3, 3] = action.base_T_tool[:3, 3] + shift
-        if action.joints is None:
-            return Action(pose, action.gripper_m)
-        flange = pose @ poses.invert(self._rig.arm.flange_T_tool.matrix)
-        joints = kinematics.inverse(flange, action.joints)
-        return action if joints is None else Action(pose, action.gripper_m, joints)
+        return moved(action, self._size_m * SPREAD * self._offset, self._rig)
+
+
+def moved(action: Action, offset: np.ndarray, rig: Rig) -> Action:
+    """Shifted along the base's axes, and turned about them, unless the arm cannot reach that."""
+    pose = poses.from_rotvec((0, 0, 0), offset[3:]) @ action.base_T_tool
+    pose[:3, 3] = action.base_T_tool[:3, 3] + offset[:3]
+    if action.joints is None:
+        return Action(pose, action.gripper_m)
+    joints = kinematics.inverse(pose @ poses.invert(rig.arm.flange_T_tool.matrix), action.joints)
+    return action if joints is None else Action(pose, action.gripper_m, joints)

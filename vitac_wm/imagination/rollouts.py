@@ -12,6 +12,7 @@ from vitac_wm.geometry.actions import Action
 from vitac_wm.imagination.environment import Imagination, execute_together
 from vitac_wm.imagination.judge import Judge
 from vitac_wm.imagination.noise import Wander
+from vitac_wm.imagination.steering import Steering
 from vitac_wm.model.config import ModelConfig
 from vitac_wm.model.world_model import WorldModel
 from vitac_wm.rig import Rig
@@ -81,6 +82,7 @@ def imagine_together(
     jobs: Sequence[tuple[Start, int]],
     *,
     noise_m: float = 0.0,
+    steer: bool = False,
     on_step: OnStep | None = None,
 ) -> list[Rollout]:
     """One rollout for each (start, seed), on shared model calls. They have one time limit."""
@@ -88,7 +90,7 @@ def imagine_together(
         return []
     starts = [start for start, _ in jobs]
     (max_steps,) = {start.rig.max_steps(start.task) for start in starts}
-    trials, wanders = [], {}
+    trials, wanders, steerings = [], {}, {}
     for start, seed in jobs:
         judge.check_task(start.task)
         world = Imagination(
@@ -96,9 +98,16 @@ def imagine_together(
         )
         trials.append((world, policy, start.observation))
         wanders[world] = Wander(noise_m, start.rig, np.random.default_rng(seed))
+        if steer and model.layout and world.layout["is_known"][0]:
+            touchdown = model.layout.base_T_touchdowns(world.layout)[0]
+            steerings[world] = Steering(world.layout, touchdown, start.rig)
+
+    def changed(world: Imagination, chunk: Sequence[Action]) -> Sequence[Action]:
+        chunk = wanders[world].added_to(chunk)
+        return steerings[world].added_to(chunk) if world in steerings else chunk
 
     def execute_all(turns: Sequence[Turn[Imagination]]) -> list[list[Step]]:
-        return execute_together([(w, wanders[w].added_to(chunk[:n]), n) for w, chunk, n in turns])
+        return execute_together([(w, changed(w, chunk[:n]), n) for w, chunk, n in turns])
 
     made: list[list[Step]] = [[] for _ in jobs]
     for index, step in roll_out_together(

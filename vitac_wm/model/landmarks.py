@@ -59,11 +59,23 @@ def anchors(layouts: np.ndarray, commands: np.ndarray, hands: np.ndarray) -> np.
     `hands` are the states that (batch, time) `commands` led to, or are expected to.
     """
     landmarks = layouts["base_T_landmarks"][:, None].repeat(commands.shape[1], axis=1)
-    tool_T_taken = poses.invert(grasps(layouts, commands)) @ landmarks[:, :, 0]
-    tool_T_taken[..., 1, 3] = 0  # the fingers centre it
+    tool_T_taken = _squared(poses.invert(grasps(layouts, commands)) @ landmarks[:, :, 0])
     holds = is_closed(commands["gripper_m"], layouts["open_m"][:, None])[..., None, None]
     taken = np.where(holds, hands["base_T_tool"] @ tool_T_taken, landmarks[:, :, 0])
     return np.concatenate([landmarks, taken[:, :, None]], axis=2)
+
+
+def _squared(tool_T_thing: np.ndarray) -> np.ndarray:
+    """Fingers that close along y centre a thing, and leave it no turn but about that axis.
+
+    One taken far askew stays partly so, which the networks learn from how it was taken.
+    """
+    pitch = np.arctan2(tool_T_thing[..., 2, 0], tool_T_thing[..., 0, 0])
+    held = np.zeros_like(tool_T_thing) + TOOL_T_UPRIGHT
+    held[..., 0, 0], held[..., 2, 2] = np.cos(pitch), -np.cos(pitch)
+    held[..., 2, 0] = held[..., 0, 2] = np.sin(pitch)
+    held[..., ::2, 3] = tool_T_thing[..., ::2, 3]
+    return held
 
 
 def small_turns(moves: np.ndarray) -> np.ndarray:

@@ -22,6 +22,8 @@ SHIFTS = [(down, 3 * down % CELL_PX) for down in range(CELL_PX)]
 class Layout(nn.Module):
     #: A first frame further than this from its painting shows some other scene.
     worst_misfit: Tensor
+    #: (tasks, 3): where the thing is first set down, from the second landmark.
+    touchdowns: Tensor
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -39,6 +41,7 @@ class Layout(nn.Module):
             for stream in self.streams.values()
         )
         self.register_buffer("worst_misfit", torch.tensor([torch.inf]))
+        self.register_buffer("touchdowns", torch.zeros(tasks, 3))
 
     def sizes(self, rig: Rig | None, roles: Collection[str]) -> dict[str, Size]:
         """Of the pictures that the locator takes; none, unless those from the hand are there."""
@@ -70,6 +73,10 @@ class Layout(nn.Module):
         layout[0] = True, task, poses.from_rotvec(places, turns), first["gripper_m"][0], 0
         layout["base_T_grasp"] = first["base_T_tool"]
         return layout
+
+    def base_T_touchdowns(self, layouts: np.ndarray) -> np.ndarray:
+        shifts = self.touchdowns.cpu().numpy()[layouts["task"]]
+        return layouts["base_T_landmarks"][:, 1] @ poses.from_rotvec(shifts, 0 * shifts)
 
     def paint(
         self,

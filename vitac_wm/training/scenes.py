@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vitac_wm.episodes import Episode
+from vitac_wm.geometry import poses
 from vitac_wm.model import landmarks
 from vitac_wm.model.locator import View
 from vitac_wm.model.world_model import WorldModel
@@ -23,6 +24,7 @@ from vitac_wm.training.data import is_demonstration
 from vitac_wm.training.encoding import stride_and_pace
 
 STEPS_BEFORE_GRASP, STEPS_AFTER_GRASP = 6, 5
+CLEAR_OF_GRASP_M, LOWEST_WITHIN_M = 0.03, 0.002
 FEW_SHIFTS = [(0, 0), (4, 4)]
 
 
@@ -57,6 +59,20 @@ class Scene:
             return None
         ends = tools[[0, -1]]
         return np.column_stack([ends[:, :3, 3], np.arctan2(ends[:, 1, 0], ends[:, 0, 0])])
+
+
+def touchdown(steps: CachedEpisode) -> np.ndarray:
+    """Where a demonstration first sets its thing down, in the upright frame of where it ends.
+
+    That is the ending itself for a peg, and the start of the stroke for a peeler.
+    """
+    records = steps.read()[steps.usable]
+    tools = records["state"]["base_T_tool"][_holding(records)]
+    away_m = np.linalg.norm((tools - tools[0])[:, :2, 3], axis=1)
+    places = tools[away_m >= min(CLEAR_OF_GRASP_M, away_m[-1]), :3, 3]
+    down = places[np.argmax(places[:, 2] < places[:, 2].min() + LOWEST_WITHIN_M)]
+    heading = np.arctan2(tools[-1, 1, 0], tools[-1, 0, 0])
+    return (down - places[-1]) @ poses.from_rpy((0, 0, 0), (0, 0, heading))[:3, :3]
 
 
 def _holding(records: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ AUTOENCODER_SHARE, AUTOENCODER_RATE, AUTOENCODER_BATCH = 0.2, 2e-3, 8
 GENTLE_TUNING, BOLD_TUNING = 0.05, 0.5
 COSMOS_TUNING = 1 / 3
 #: For each, its steps for each of `layout_steps`, and the most of the time that it may take.
-LAYOUT_PARTS, LAYOUT_RATE = {"locator": (1, 0.15), "painter": (2, 0.25), "mover": (1, 0.1)}, 3e-3
+LAYOUT_PARTS, LAYOUT_RATE = {"locator": (1, 0.15), "painter": (2, 0.25), "mover": (2, 0.1)}, 3e-3
 MOST_PICTURE_BYTES = 3e9
 # Where fewer would fit whole, the autoencoder sees some frames of each of this many.
 EPISODES_FOR_AUTOENCODER = 200
