@@ -34,7 +34,7 @@ def shared_options(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--model", default="pretrained")
     parser.add_argument("--tasks", nargs="+", default=list(RIG.tasks))
     parser.add_argument("--trials", type=int, default=50, help="of each task and policy")
-    parser.add_argument("--seed", type=int, default=700_000, help="of the first trial")
+    parser.add_argument("--seed", type=int, default=710_000, help="of the first trial")
     parser.add_argument("--results", type=Path, default=Path("benchmarks/results"))
     parser.add_argument("--work", type=Path, default=Path("runs/study"), help="safe to delete")
     return parser

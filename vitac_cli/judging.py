@@ -143,7 +143,7 @@ def improve(
         Folders, Option(metavar="DIR", help="Real episodes to dream from; by default --data.")
     ] = None,
     rounds: int = 2,
-    steps: Annotated[int, Option(help="Of training, in each round.")] = 1000,
+    steps: Annotated[int, Option(help="Of training, in each round.")] = 2000,
     per_start: PerStart = 1,
     tries: Tries = None,
     noise_mm: Noise = 0.5,

@@ -11,11 +11,12 @@ from pressing import DEEP_M, SHALLOW_M, SIZES, TASK, press, write_press
 from vitac_wm.episodes import Step, open_dataset
 from vitac_wm.episodes.labels import set_outcome
 from vitac_wm.errors import VitacError
+from vitac_wm.geometry import poses
 from vitac_wm.geometry.actions import RobotState
 from vitac_wm.imagination.judge import load_judge, plausibility
 from vitac_wm.imagination.judge.examples import without_visitors
 from vitac_wm.imagination.judge.fitting import cautious_threshold, fit_judge, split
-from vitac_wm.imagination.judge.footage import Footage, Moment
+from vitac_wm.imagination.judge.footage import FORCES_N, Footage, Moment
 from vitac_wm.model.config import StreamInput
 
 
@@ -114,9 +115,31 @@ def test_an_object_may_move_or_blink_but_not_vanish():
 
 
 def test_the_threshold_keeps_out_held_out_failures():
-    assert cautious_threshold(np.array([0.1, 0.2])) == 0.7
-    assert 0.8 < cautious_threshold(np.array([0.1, 0.8])) < 0.85
-    assert cautious_threshold(np.array([0.1] * 300 + [0.99])) == 0.7  # a wrong label
+    def threshold(failures, successes):
+        succeeded = np.repeat([False, True], [len(failures), len(successes)])
+        return cautious_threshold(np.array(failures + successes), succeeded)
+
+    assert threshold([0.1, 0.2], [0.99]) == 0.7
+    assert threshold([0.1, 0.82], [0.75] * 3 + [0.99]) == 0.85
+    assert threshold([0.1, 0.93], [0.9] * 20) == 0.7  # a wrong label
+    assert threshold([], [0.99]) == 0.95
+
+
+def test_the_judge_sees_how_far_the_tool_went_at_each_force():
+    def pressed_m(strides_m, force_n):
+        first = press(DEEP_M)[0].observation
+        wrench = np.array([0, 0, force_n, 0, 0, 0])
+        path = poses.from_rotvec(
+            np.outer(np.cumsum(strides_m), (1, 0, 0)), np.zeros((len(strides_m), 3))
+        )
+        seen = [
+            replace(first, state=replace(first.state, base_T_tool=p, wrench=wrench)) for p in path
+        ]
+        return Footage(seen, SIZES).moment(-1).motion[-len(FORCES_N) :]
+
+    assert pressed_m([0] + [0.01] * 5, 8) == pytest.approx([0, 0, 0.05, 0, 0])
+    assert pressed_m([0] + [0.01] * 5, 0) == pytest.approx([0] * 5)
+    assert pressed_m([0] + [0.0002, -0.0002] * 20 + [0.01], 2) == pytest.approx([0.01, 0, 0, 0, 0])
 
 
 def test_too_few_labels_are_counted(judged, labelled, tmp_path):

@@ -19,8 +19,8 @@ from vitac_wm.model.config import read_config
 from vitac_wm.model.locator import ARROW_M
 from vitac_wm.rollout import roll_out
 from vitac_wm.training import layout
-from vitac_wm.training.cache import cache_episodes
-from vitac_wm.training.scenes import touchdown
+from vitac_wm.training.encoding import Encoding
+from vitac_wm.training.scenes import touchdown, with_layouts
 from vitac_wm.training.train import train
 
 RIG, UNSEEN_SEED = load_rig("twin"), 430_000
@@ -112,8 +112,10 @@ def test_a_thing_is_set_down_at_its_goal_or_where_its_stroke_begins(
     shipped, tmp_path, task, from_end_m
 ):
     (path,) = simulate(task, 1, tmp_path, seed=UNSEEN_SEED, workers=1).paths
-    (cached,) = cache_episodes([Episode(path)], {"wrist": (16, 16)})
-    assert touchdown(cached)[:2] == pytest.approx([0, from_end_m], abs=0.004)
+    episodes = [Episode(path)]
+    cached = Encoding(shipped, as_latents=False).cache(episodes, tmp_path)
+    (placed,) = with_layouts(shipped, episodes, cached, closely=True)
+    assert touchdown(placed)[:2] == pytest.approx([0, from_end_m], abs=0.004)
     learnt = shipped.layout.touchdowns[shipped.config.design.layout.index(task)]
     assert learnt[:2].tolist() == pytest.approx([0, from_end_m], abs=0.002)
 

@@ -24,7 +24,7 @@ from vitac_wm.rig import Rig
 
 PLAN_FILE = "rounds.json"
 MOST_ROUNDS = 20
-TRAINING_STEPS = 1000
+TRAINING_STEPS = 2000
 TEST_SEEDS = range(900_000, 900_050)
 
 #: (rig, task, policy, seeds, a folder for the trials) to whether each succeeded.

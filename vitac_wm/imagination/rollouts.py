@@ -97,10 +97,11 @@ def imagine_together(
             model, start.observation, start.applied, start.rig.limits, rig=start.rig, seed=seed
         )
         trials.append((world, policy, start.observation))
-        wanders[world] = Wander(noise_m, start.rig, np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        wanders[world] = Wander(noise_m, start.rig, rng)
         if steer and model.layout and world.layout["is_known"][0]:
             touchdown = model.layout.base_T_touchdowns(world.layout)[0]
-            steerings[world] = Steering(world.layout, touchdown, start.rig)
+            steerings[world] = Steering(world.layout, touchdown, start.rig, rng)
 
     def changed(world: Imagination, chunk: Sequence[Action]) -> Sequence[Action]:
         chunk = wanders[world].added_to(chunk)

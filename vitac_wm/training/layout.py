@@ -46,16 +46,13 @@ def fit_layout(
     scenes = [scene for scene in found if scene and len(scene.steps.usable) > 1]
     shown = [(scene, marks) for scene in scenes if (marks := scene.landmarks()) is not None]
     for number, task in enumerate(tasks):
-        of_task = {s.episode: marks for s, marks in shown if s.episode.header.task == task}
-        if len(of_task) < FEWEST_DEMONSTRATIONS:
+        heights = [marks[:, 2] for scene, marks in shown if scene.episode.header.task == task]
+        if len(heights) < FEWEST_DEMONSTRATIONS:
             raise VitacError(
                 f"--layout-steps needs {FEWEST_DEMONSTRATIONS} successful demonstrations of "
-                f"{task!r} in which the gripper closes, and there are {len(of_task)}"
+                f"{task!r} in which the gripper closes, and there are {len(heights)}"
             )
-        heights = [marks[:, 2] for marks in of_task.values()]
-        touchdowns = [touchdown(steps) for episode, steps in own if episode in of_task]
         layout.locator.heights[number] = model.tensor(np.median(heights, axis=0))
-        layout.touchdowns[number] = model.tensor(np.median(touchdowns, axis=0))
     groups = scenes, [scene for scene, _ in shown]
 
     def locating(rng: np.random.Generator) -> Tensor:
@@ -65,6 +62,10 @@ def fit_layout(
     fit(layout.locator, locating, "locator")
     layout.worst_misfit.fill_(torch.inf)
     placed = with_layouts(model, [e for e, _ in own], [steps for _, steps in own], closely=True)
+    steps_of = {episode: steps for (episode, _), steps in zip(own, placed, strict=True)}
+    for number, task in enumerate(tasks):
+        downs = [touchdown(steps_of[s.episode]) for s, _ in shown if s.episode.header.task == task]
+        layout.touchdowns[number] = model.tensor(np.median(downs, axis=0))
     placed = [steps for steps in placed if steps.layouts is not None]
     frames, windows = Windows(list(map(_without_rests, placed)), length=1), Windows(placed)
     fit(

@@ -62,17 +62,24 @@ class Scene:
 
 
 def touchdown(steps: CachedEpisode) -> np.ndarray:
-    """Where a demonstration first sets its thing down, in the upright frame of where it ends.
+    """Where a demonstration first sets its thing down, from the second landmark as it was found.
 
-    That is the ending itself for a peg, and the start of the stroke for a peeler.
+    That is the goal itself for a peg, and the start of the stroke for a peeler. It is taken from
+    the commands, so that whatever the locator or the arm is always off by cancels in steering.
     """
-    records = steps.read()[steps.usable]
-    tools = records["state"]["base_T_tool"][_holding(records)]
-    away_m = np.linalg.norm((tools - tools[0])[:, :2, 3], axis=1)
-    places = tools[away_m >= min(CLEAR_OF_GRASP_M, away_m[-1]), :3, 3]
-    down = places[np.argmax(places[:, 2] < places[:, 2].min() + LOWEST_WITHIN_M)]
-    heading = np.arctan2(tools[-1, 1, 0], tools[-1, 0, 0])
-    return (down - places[-1]) @ poses.from_rpy((0, 0, 0), (0, 0, heading))[:3, :3]
+    assert steps.layouts is not None
+    records, layout = steps.read()[steps.usable], steps.layouts[steps.usable][:1]
+    commands, holds = records["command"][None], _holding(records)
+    aimed, reached = (
+        (poses.invert(layout["base_T_landmarks"][0, 1]) @ placed[0, holds, 2])[:, :3, 3]
+        for placed in (
+            landmarks.anchors(layout, commands, h) for h in (commands, records["state"][None])
+        )
+    )
+    away_m = np.linalg.norm((reached - reached[0])[:, :2], axis=1)
+    heights_m = np.where(away_m >= min(CLEAR_OF_GRASP_M, away_m[-1]), reached[:, 2], np.inf)
+    step = np.argmax(heights_m < heights_m.min() + LOWEST_WITHIN_M)
+    return np.append(aimed[step, :2], heights_m[step])
 
 
 def _holding(records: np.ndarray) -> np.ndarray:

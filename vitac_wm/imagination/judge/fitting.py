@@ -25,12 +25,12 @@ from vitac_wm.progress import say, track
 FEWEST_EPISODES, MOST_EPISODES = 10, 160
 HELD_OUT_SHARE = 0.2
 # How many episodes are imagined whole, which takes long: to learn from, and to set limits.
-WHOLE_TO_LEARN, WHOLE_HELD_OUT = 60, 100
+WHOLE_TO_LEARN, WHOLE_HELD_OUT = 320, 160
 PASSING_MOMENTS, MOST_PASSING_AN_EPISODE = 1200, 8
 LONGEST_SIDE_PX = 96
-#: The share of held-out failures that may pass the threshold.
-PASSING_FAILURES = 0.01
-THRESHOLDS = (0.7, 0.95)
+#: In false failures.
+FALSE_SUCCESS_COST = 4
+THRESHOLDS = (0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 COPY_OF_PRETRAINED = "pretrained-judged"
 
 
@@ -181,17 +181,16 @@ def calibrate(judge: Judge, held_out: Sequence[Example]) -> None:
         judge.network.read([e.real, *e.rendered], config.tasks.index(e.task))[0] for e in held_out
     ]
     truth = np.array([example.succeeded for example in held_out])
-    # A failure that is imagined whole may truly look like a success, which is the model's error.
-    highest = np.array(
-        [
-            row[:-1].max() if e.whole and e.rendered[-1] is e.whole[-1] else row.max()
-            for row, e in zip(scores, held_out, strict=True)
-        ]
-    )
+    # One that is imagined whole may truly show the other outcome, which is the model's error.
+    sure = [
+        row[:-1] if e.whole and e.rendered[-1] is e.whole[-1] else row
+        for row, e in zip(scores, held_out, strict=True)
+    ]
+    worst = np.array([row.min() if s else row.max() for row, s in zip(sure, truth, strict=True)])
     half = np.arange(len(truth)) % 2
-    config.threshold = cautious_threshold(highest[~truth])
+    config.threshold = cautious_threshold(worst, truth)
     # Each half is scored at the threshold that the other would set.
-    fair = np.array([cautious_threshold(highest[~truth & (half != n)]) for n in (0, 1)])[half]
+    fair = np.array([cautious_threshold(worst[half != n], truth[half != n]) for n in (0, 1)])[half]
     real = np.array([row[0] for row in scores]) >= fair
     wholes = [(n, e.whole, e.task) for n, e in enumerate(held_out) if e.whole]
     which = [n for n, _, _ in wholes]
@@ -206,12 +205,12 @@ def calibrate(judge: Judge, held_out: Sequence[Example]) -> None:
     }
 
 
-def cautious_threshold(failures: np.ndarray) -> float:
-    """Just above the probabilities that these failures were given, but for the odd wrong label."""
-    if not len(failures):
-        return THRESHOLDS[1]
-    highest = np.quantile(failures, 1 - PASSING_FAILURES, method="higher")
-    return round(float(np.clip(highest + 0.01, *THRESHOLDS)), 3)
+def cautious_threshold(probabilities: np.ndarray, succeeded: np.ndarray) -> float:
+    """The lowest of those with the least cost. One wrong label must not shut out many successes."""
+    if succeeded.all():
+        return THRESHOLDS[-1]
+    costs = np.where(succeeded, 1, FALSE_SUCCESS_COST)
+    return min(THRESHOLDS, key=lambda at: costs[(probabilities >= at) != succeeded].sum())
 
 
 def _accuracy(said: np.ndarray, truth: np.ndarray) -> Accuracy:

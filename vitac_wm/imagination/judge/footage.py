@@ -19,7 +19,11 @@ STATE_GRAIN = np.repeat([0.001, 0.05, 0.001, 1.0], [3, 6, 1, 3])
 GRIPPER = 9
 _POSE = slice(0, 10)
 _RANGED = [0, 1, 2, GRIPPER, 10, 11, 12]
-MOTION_GRAIN = np.concatenate([STATE_GRAIN, STATE_GRAIN[_RANGED], STATE_GRAIN[_RANGED]])
+#: Wiping, peeling and pushing home turn on how far the tool goes at each force.
+FORCES_N, PRESSED_GRAIN_M = (2, 4, 8, 16, 32), 0.002
+MOTION_GRAIN = np.concatenate(
+    [STATE_GRAIN, STATE_GRAIN[_RANGED], STATE_GRAIN[_RANGED], [PRESSED_GRAIN_M] * len(FORCES_N)]
+)
 STILL_GRAINS = 0.5
 STEPS_BETWEEN_CHECKS = 4
 
@@ -27,13 +31,21 @@ STEPS_BETWEEN_CHECKS = 4
 @dataclass(frozen=True)
 class Moment:
     images: dict[str, np.ndarray]
-    motion: np.ndarray  # the state, then the lowest and highest that parts of it have been
+    motion: np.ndarray  # the state, the lowest and highest that parts of it have been, its pressing
 
 
 def state_numbers(state: RobotState) -> np.ndarray:
     """Position, two of the tool's axes, the gripper's width, and force, or NaN without a sensor."""
     force = np.full(3, np.nan) if state.wrench is None else state.wrench[:3]
     return np.concatenate([state.base_T_tool[:3, [3, 0, 2]].T.ravel(), [state.gripper_m], force])
+
+
+def _pressed_m(numbers: np.ndarray) -> np.ndarray:
+    """How far the tool has gone at about each of FORCES_N. Trembling on the spot adds nothing."""
+    strides_m = np.linalg.norm(np.diff(numbers[:, :3], axis=0), axis=1)
+    strides_m[strides_m < STILL_GRAINS * STATE_GRAIN[0]] = 0
+    force_n = np.linalg.norm(numbers[1:, -3:], axis=1, keepdims=True)
+    return strides_m @ (1 - np.abs(np.log2(force_n.clip(0.1) / FORCES_N))).clip(0)
 
 
 def last_move(states: Sequence[RobotState]) -> int:
@@ -66,7 +78,9 @@ class Footage:
         ranged = so_far[:, _RANGED]
         return Moment(
             {r: fit_image(images[r], size) for r, size in self._sizes.items() if r in images},
-            np.concatenate([so_far[-1], np.fmin.reduce(ranged), np.fmax.reduce(ranged)]),
+            np.concatenate(
+                [so_far[-1], np.fmin.reduce(ranged), np.fmax.reduce(ranged), _pressed_m(so_far)]
+            ),
         )
 
     def checked(self) -> list[Moment]:
