@@ -47,6 +47,11 @@ def rotvec(pose: np.ndarray) -> np.ndarray:
     return _rotation(pose).as_rotvec().reshape(*pose.shape[:-2], 3)
 
 
+def heading(pose: np.ndarray) -> np.ndarray:
+    """The angle of its x axis about the vertical."""
+    return np.arctan2(pose[..., 1, 0], pose[..., 0, 0])
+
+
 def why_not_rigid(pose: np.ndarray) -> str:
     """Nothing, for a finite 4×4 matrix that is a transform but for rounding."""
     if np.abs(pose[3] - (0, 0, 0, 1)).max() > 1e-6:

@@ -164,8 +164,8 @@ class _Worker:
         for n in range(settings.most_tries):
             wave = [key for key in starts if len(ledgers[key].kept) < settings.per_start]
             jobs = [(starts[k], seed_for(k, n)) for k in wave]
-            # Noise that spoils a tight fit is too small for the model to notice. So the policy
-            # first has a try of its own, and noise only makes the later ones differ.
+            # Noise that spoils a tight fit is too small for the model to notice. So the first
+            # try has none, and noise only makes the later ones differ.
             noise_m = settings.noise_mm / 1000 if n else 0.0
             rollouts = dreamer.imagine(jobs, noise_m, settings.steer)
             for key, rollout in zip(wave, rollouts, strict=True):

@@ -71,7 +71,7 @@ class Steering:
 
 
 def _upright(tool: np.ndarray) -> np.ndarray:
-    return poses.from_rpy(tool[:3, 3], (0, 0, np.arctan2(tool[1, 0], tool[0, 0])))
+    return poses.from_rpy(tool[:3, 3], (0, 0, float(poses.heading(tool))))
 
 
 def _level_offset(tool: np.ndarray, own: np.ndarray, target: np.ndarray) -> np.ndarray:

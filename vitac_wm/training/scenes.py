@@ -58,7 +58,7 @@ class Scene:
         if not (is_shown and len(tools)):
             return None
         ends = tools[[0, -1]]
-        return np.column_stack([ends[:, :3, 3], np.arctan2(ends[:, 1, 0], ends[:, 0, 0])])
+        return np.column_stack([ends[:, :3, 3], poses.heading(ends)])
 
 
 def touchdown(steps: CachedEpisode) -> np.ndarray:
@@ -70,11 +70,10 @@ def touchdown(steps: CachedEpisode) -> np.ndarray:
     assert steps.layouts is not None
     records, layout = steps.read()[steps.usable], steps.layouts[steps.usable][:1]
     commands, holds = records["command"][None], _holding(records)
+    goal_T_base = poses.invert(layout["base_T_landmarks"][0, 1])
     aimed, reached = (
-        (poses.invert(layout["base_T_landmarks"][0, 1]) @ placed[0, holds, 2])[:, :3, 3]
-        for placed in (
-            landmarks.anchors(layout, commands, h) for h in (commands, records["state"][None])
-        )
+        (goal_T_base @ landmarks.anchors(layout, commands, hands)[0, holds, 2])[:, :3, 3]
+        for hands in (commands, records["state"][None])
     )
     away_m = np.linalg.norm((reached - reached[0])[:, :2], axis=1)
     heights_m = np.where(away_m >= min(CLEAR_OF_GRASP_M, away_m[-1]), reached[:, 2], np.inf)
