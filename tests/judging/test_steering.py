@@ -74,11 +74,12 @@ def test_steered_dreams_of_a_policy_that_misses_succeed_in_the_twin(tmp_path, mo
         "from vitac_wm.policies import ReplayPolicy\n"
         "class Askew:\n"
         "    def act(self, seen):\n"
-        f"        chunk = ReplayPolicy(open_dataset({str(tmp_path / 'start')!r})[0]).act(seen)\n"
+        "        chunk = ReplayPolicy(open_dataset('start')[0]).act(seen)\n"
         "        off = poses.from_rpy((0, 0.006 * (seen.step >= 36), 0))\n"
         "        return [replace(a, base_T_tool=off @ a.base_T_tool) for a in chunk]\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)  # a path in the policy's source would change the dream's seed
     start = tmp_path / "start"
     simulate("cuboid", 1, start, seed=430_000, workers=1)
     for steer, outcome in (True, "success"), (False, "failure"):
